@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from planted_logs import planted, quiet
 from test_cli import cli, model, table_of  # noqa: F401
 
 import plait
@@ -77,6 +78,21 @@ def plant(cli):
     cli.printed = cli("fit log.csv --topology wires.csv -o out")
     with open("log.csv") as file:
         return log, file.read()
+
+
+def test_an_alarm_that_flaps_is_not_the_largest_incident(cli):
+    log = planted(0)[0]
+    flaps = quiet(np.random.default_rng(0), 40, 1).assign(alarm=99)
+    flaps = flaps.loc[flaps.index.repeat(60)]
+    flaps["time"] += 5 * flaps.groupby(level=0).cumcount()
+    pd.concat([log, flaps]).to_csv("log.csv", index=False)
+    cli("fit log.csv --time time --site alarm --entity device -o out")
+    cli("why out log.csv -o causes.csv")
+    why = pd.read_csv("causes.csv")
+    assert why.alarm[why.root.mode()[0]] == 99
+    assert "began with 99" not in cli("why out log.csv")
+    with open("out/report.html", encoding="utf-8") as file:
+        assert "<b><bdi>99" not in file.read()
 
 
 def test_fit_why_and_chance_of_a_log(cli, plant):

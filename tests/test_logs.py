@@ -33,7 +33,7 @@ from plait.infer.events.records import track_record
 from plait.learn.events.background import LogCalendar
 from plait.learn.events.delays import pooled_rates, usual_delay
 from plait.learn.events.likelihood import ExcitationTerm, Likelihood
-from plait.model.hawkes import ANY, HAZARD_KNOTS, Excitation, Hawkes
+from plait.model.hawkes import ANY, Excitation, Hawkes, curve_knots
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -67,7 +67,7 @@ def random_case(seed, ties=True):
 
 def corrected(hawkes, seed):
     """With track records, and corrections far wilder than any that are fitted."""
-    curves = np.random.default_rng(seed).normal(0, 2, (3, 4, len(HAZARD_KNOTS) + 4))
+    curves = np.random.default_rng(seed).normal(0, 2, (3, 4, sum(curve_knots(4))))
     return replace(hawkes, record_rate=0.01, horizons=(1.0, 2, 4, 8), corrections=curves)
 
 
@@ -286,7 +286,7 @@ def test_a_flood_that_sets_nothing_off_stops_warning():
     fit = usual()[2]
     flood = pd.DataFrame({"time": 30 * DAY + 20 * np.arange(5000), "alarm": 3, "device": "new"})
     first, last = fit.model.chance_by(flood, 4, 60, at=flood.time.iloc[[200, -1]])["new"]
-    assert first > 0.3 > 0.1 > last
+    assert first > 0.25 > 0.05 > last
 
 
 def test_warnings_are_calibrated_where_devices_answer_unequally():
@@ -335,6 +335,34 @@ def test_warnings_are_calibrated_on_later_time_where_the_model_is_wrong(name):
         means = bins.mean()[bins.size() > 100]
         assert len(means) > 1
         assert_allclose(means.came, means.chance, rtol=0, atol=0.1)
+
+
+@given(seeds)
+def test_gaps_match_brute_force(seed):
+    hawkes, log = random_case(seed)
+    model, times = model_of(hawkes), np.arange(0.0, 64, 7)
+    at = Stream.of_all(times, np.arange(4))
+    gaps = model._coded(model._events(log))[1].gaps(1, at)
+    for time, device, found in zip(at.times, at.entities, gaps.T, strict=True):
+        own = np.unique(log.time[(log.alarm == 1) & (log.device == device)])
+        before, last = [-np.inf, -np.inf, *own[own <= time]][-2:]
+        gap = last - before if before > -np.inf else np.inf
+        assert_allclose(found, [time - last, gap, min([*own[own > time], np.inf]) - time])
+
+
+def test_an_alarm_on_a_timer_of_its_own_is_expected_when_due():
+    rng = np.random.default_rng(0)
+    starts = quiet(rng, 900, 1).assign(period=np.exp(rng.uniform(4, 7, 900)).round())
+    repeats = starts.loc[starts.index.repeat(rng.geometric(0.1, len(starts)))]
+    log = repeats.assign(time=repeats.time + repeats.period * repeats.groupby(level=0).cumcount())
+    model = fitted(pd.concat([quiet(rng, 2000), log.drop(columns="period")])).model
+
+    def chance(period, age):
+        past = pd.DataFrame({"time": 40 * DAY - period * np.arange(4), "alarm": 0, "device": 1})
+        return model.chance_by(past, 0, 32, at=40 * DAY + age)[1]
+
+    assert chance(200, 184) > 0.4  # one age, so only the timer tells the two apart
+    assert chance(400, 184) < 0.1
 
 
 def test_a_dead_flood_on_one_device_does_not_silence_the_others():

@@ -15,6 +15,13 @@ ANY = -1  # as a source: every site alike, which stands for a busy spell and is 
 HOURS = 24
 # Log hazards at which warnings are corrected, closer where the chance changes most.
 HAZARD_KNOTS = (-7.0, -5.0, -4.0, -3.0, -2.5, -2.0, -1.5, -1.0, -0.5, 0.0, 1.0, 2.0)
+# The goal's last gap is far from over, nearly, over in the band, just, or long over.
+TIMER_KNOTS = 5
+
+
+def curve_knots(horizons: int) -> tuple[int, ...]:
+    """How many knots each curve has: over the hazard, its triggered part, the age and the timer."""
+    return len(HAZARD_KNOTS), len(HAZARD_KNOTS), horizons, TIMER_KNOTS
 
 
 class Reach(NamedTuple):
@@ -104,7 +111,7 @@ class Hawkes:
     tick: float  # the resolution of the log's clock, or 0
     horizons: tuple[float, ...] = ()  # rising, and none if warnings need no correction
     # (sites, horizons, knots) log odds added in the band that ends at each horizon. The knots are
-    # the HAZARD_KNOTS, and then the horizons as times since the site's last event.
+    # those of `curve_knots`, end to end; the age's are at the horizons.
     corrections: np.ndarray = field(default_factory=lambda: np.zeros(0))
     record_rate: float = 0.0  # at which an entity's track record fades, or 0 if none is kept
     prior_events: float = 1.0  # how many events of a track record the shared links are worth
@@ -119,6 +126,11 @@ class Hawkes:
         for excitation in self.excitations:
             grouped[excitation.target].append(excitation)
         return grouped
+
+    def mean_profiles(self, times: np.ndarray, within: np.ndarray | float) -> np.ndarray:
+        """Of each site, on a last axis, over the span `within` after each of `times`."""
+        starts, spans = np.broadcast_arrays(times + self.tick, within)
+        return time_by_hour(starts, starts + spans, self.day) / spans[..., None] @ self.profiles.T
 
     def with_entities(self, new: list[Hashable]) -> "Hawkes":
         """With further entities, which have the mean levels and no neighbours."""

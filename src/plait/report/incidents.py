@@ -11,6 +11,7 @@ from plait.api.event_model import EventModel
 from plait.data.dates.lengths import duration_text
 from plait.data.events import Events
 from plait.infer.events.risk import risks_within
+from plait.infer.events.triggers import ranked_incidents
 from plait.report.drawing import NetworkPicture
 from plait.report.places import places
 
@@ -45,8 +46,8 @@ def log_facts(fit: EventFit, data: Any, coordinates: Any, notes: Iterable[str]) 
     events = fit.model._events(data)
     why = fit.why(events)
     causes, roots = why["cause"].to_numpy(np.int64, na_value=-1), why["root"].to_numpy()
-    sizes = np.bincount(roots, minlength=len(events))
-    largest = np.argsort(-sizes, stable=True)[:_INCIDENTS]
+    heads, sizes = ranked_incidents(roots, events.site_codes, events.entity_codes)
+    incidents = heads[np.bincount(roots)[heads] > 1]
     links = fit.links.head(_LINKS)
     return {
         "finding": [sentence for sentence in fit.finding() if sentence != CAUTION],
@@ -58,12 +59,12 @@ def log_facts(fit: EventFit, data: Any, coordinates: Any, notes: Iterable[str]) 
         "links": _with_delays(links, events.dated),
         "strongest": max([0.05, *links.high]),
         "spontaneous": int((causes < 0).sum()),
-        "incidents": int((sizes > 1).sum()),
-        "root_sites": _roots(events.sites, events.site_codes, sizes),
-        "root_entities": _roots(events.entities, events.entity_codes, sizes),
+        "incidents": len(incidents),
+        "root_sites": _roots(events.sites, events.site_codes[heads], sizes),
+        "root_entities": _roots(events.entities, events.entity_codes[heads], sizes),
         "cascades": [
             _cascade(events, np.flatnonzero(roots == root), causes, why["probability"].to_numpy())
-            for root in largest[sizes[largest] > 1]
+            for root in incidents[:_INCIDENTS]
         ],
         "lane_height": _LANE_HEIGHT,
         "horizon": duration_text(fit.model._horizon(), events.dated),
@@ -82,8 +83,8 @@ def _with_delays(links: pd.DataFrame, dated: bool) -> list[tuple[Any, str, float
 
 
 def _roots(labels: tuple[Hashable, ...], codes: np.ndarray, sizes: np.ndarray) -> list[tuple]:
-    """Labels by how many further events their incidents hold."""
-    totals = np.bincount(codes, (sizes - 1).clip(0), len(labels)).astype(int)
+    """Labels by how much further their incidents spread."""
+    totals = np.bincount(codes, sizes - 1, len(labels)).astype(int)
     return [(labels[i], totals[i]) for i in np.argsort(-totals, stable=True)[:_ROOTS] if totals[i]]
 
 

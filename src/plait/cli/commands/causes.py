@@ -17,6 +17,7 @@ from plait.cli.thresholds import horizon_steps
 from plait.data.dates.lengths import duration, duration_text
 from plait.data.events import Events
 from plait.errors import ApproximationWarning, InputError
+from plait.infer.events.triggers import ranked_incidents
 from plait.io.reader.options import Options
 from plait.text import counted
 
@@ -166,7 +167,8 @@ def _why_of_log(
     with bars.working():
         table = model.why(events)
     roots, causes = table["root"].to_numpy(), table["cause"].to_numpy(np.int64, na_value=-1)
-    root = int(np.bincount(roots).argmax() if row is None else roots[row])
+    heads, _ = ranked_incidents(roots, events.site_codes, events.entity_codes)
+    root = int(heads[0] if row is None else roots[row])
     members = np.flatnonzero(roots == root)
     table = outputs.beside({"row": np.arange(len(table))}, dict(table.items()))
     if target or as_json:

@@ -1,15 +1,16 @@
 """From the process's own hazards to the chance that is given, as in discrete-time survival.
 
 The model's `horizons` cut the future into bands. Each band has a chance of the goal given that it
-has not yet come, whose log odds are the process's plus two learned curves: over the hazard that
-past events put in the band, and over the time since the goal last occurred. Bands only add, so a
-longer horizon is never less sure.
+has not yet come, whose log odds are the process's plus four learned curves: over the band's
+hazard, over its triggered part, over the time since the goal last occurred, and over whether a
+timer would be due. Bands only add, so a longer horizon is never less sure.
 """
 
 import numpy as np
 
-from plait.model.hawkes import HAZARD_KNOTS, Hawkes
+from plait.model.hawkes import HAZARD_KNOTS, TIMER_KNOTS, Hawkes, curve_knots
 
+_TIMER_JITTER = 0.1  # a timer repeats its last gap to within this share; polls and queues delay it
 _MOST_HAZARD = 4.0  # a chance of 98%; more would only be the Poisson law, which no replay can check
 
 
@@ -22,46 +23,56 @@ def log_odds(hazards: np.ndarray) -> np.ndarray:
     return np.log(np.expm1(hazards.clip(1e-30, _MOST_HAZARD)))
 
 
-def hazard_places(hazards: np.ndarray) -> np.ndarray:
-    """Positions along the knots of the first curve."""
-    return np.interp(np.log(hazards.clip(1e-30)), HAZARD_KNOTS, np.arange(len(HAZARD_KNOTS)))
+def places_of(
+    horizons: tuple[float, ...],
+    bands: np.ndarray | int,
+    hazards: np.ndarray,
+    ages: np.ndarray,
+    gaps: np.ndarray,
+) -> list[np.ndarray]:
+    """Positions along the knots of each curve.
 
-
-def age_places(horizons: tuple[float, ...], ages: np.ndarray) -> np.ndarray:
-    """Positions along those of the second, which are at the horizons and follow the first's."""
-    knots = len(HAZARD_KNOTS) + np.arange(len(horizons))
-    return np.interp(np.log(ages.clip(horizons[0])), np.log(horizons), knots)
-
-
-def knot_weights(by_hazard: np.ndarray, by_age: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-    """The knots on either side of both places, with their weights.
-
-    These fade with the hazard from the past: the fit knows the spontaneous rates better than a
-    replay does.
+    `hazards` holds the bands' whole hazards, and then their triggered parts. `ages` are the times
+    since the goal's last event, and `gaps` from the event before to that.
     """
-    pairs, fading = [], np.minimum(by_hazard, 1)
-    for places in by_hazard, by_age:
-        below = np.floor(places)
-        pairs += [(below, 1 - (places - below)), (np.ceil(places), places - below)]
-    return [(knots.astype(np.int64), weights * fading) for knots, weights in pairs]
+    ends, log_horizons = np.array([0, *horizons]), np.log(horizons)
+    by_hazards = np.interp(np.log(hazards.clip(1e-30)), HAZARD_KNOTS, np.arange(len(HAZARD_KNOTS)))
+    by_age = np.interp(np.log(ages.clip(horizons[0])), log_horizons, np.arange(len(horizons)))
+    # From not yet due, through due within the band, to overdue.
+    at_start, at_end = (
+        (((ages.clip(max=1e30) + ends[end]) / gaps.clip(1e-30) - 1) / _TIMER_JITTER).clip(-1, 1)
+        for end in (bands, bands + 1)
+    )
+    return [*by_hazards, by_age, (TIMER_KNOTS - 1) * (at_start + at_end + 2) / 4]
+
+
+def knot_weights(horizons: int, places: list[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The knots on either side of each place, with their weights.
+
+    These fade with the hazard, since the fit knows rare events' rates better than a replay does.
+    The age fades with the triggered part, as it mostly tells whether a trigger is spent.
+    """
+    whole, triggered = np.minimum(places[:2], 1)
+    fadings, pairs = (whole, triggered, triggered, whole), []
+    starts = np.cumsum([0, *curve_knots(horizons)[:-1]])
+    for start, place, fading in zip(starts, places, fadings, strict=True):
+        below, above = start + np.floor(place), start + np.ceil(place)
+        pairs += [(below, fading * (1 - place % 1)), (above, fading * (place % 1))]
+    return [(knots.astype(np.int64), weights) for knots, weights in pairs]
 
 
 def chances_of(
-    hawkes: Hawkes, hazards: np.ndarray, sites: np.ndarray, ages: np.ndarray
+    hawkes: Hawkes, hazards: np.ndarray, sites: np.ndarray, ages: np.ndarray, gaps: np.ndarray
 ) -> np.ndarray:
-    """`hazards` is `(2, marks, ..., goals)`: from spontaneous events to come, and from the past.
-
-    `ages` are the times since each goal's last event.
-    """
-    asked = hazards[0, -1] + hazards[1, -1]
+    """`hazards` is `(2, marks, ..., goals)`. It, `ages` and `gaps` are as for `places_of`."""
+    ends, asked = hazards[0, :-1], hazards[0, -1]
     if not hawkes.horizons:
         return -np.expm1(-asked)
-    parts = np.diff(hazards[:, :-1], axis=1, prepend=0)
-    bands, ends = np.maximum(parts.sum(0), 1e-30), hazards[:, :-1].sum(0)
-    positions = np.arange(len(bands)).reshape(-1, *[1] * asked.ndim)
-    odds = log_odds(bands)
-    for knots, weights in knot_weights(hazard_places(parts[1]), age_places(hawkes.horizons, ages)):
-        odds += weights * hawkes.corrections[sites, positions, knots]
-    passed = (1 - (ends - asked) / bands).clip(0, 1)
+    parts = np.maximum(np.diff(hazards[:, :-1], axis=1, prepend=0), 1e-30)
+    bands, odds = np.arange(len(ends)).reshape(-1, *[1] * asked.ndim), log_odds(parts[0])
+    places = places_of(hawkes.horizons, bands, parts, ages, gaps)
+    for knots, weights in knot_weights(len(hawkes.horizons), places):
+        odds += weights * hawkes.corrections[sites, bands, knots]
+    passed = (1 - (ends - asked) / parts[0]).clip(0, 1)
     beyond = np.maximum(asked - ends[-1], 0)
     return -np.expm1(-(passed * np.logaddexp(0, odds)).sum(0) - beyond)

@@ -83,19 +83,24 @@ class EventHistory:
             )  # fmt: skip
         return out[0]
 
-    def gaps(self, site: int, at: Stream) -> tuple[np.ndarray, np.ndarray]:
-        """Since the site's last event on each moment's entity, and to its next; or infinity."""
+    def gaps(self, site: int, at: Stream) -> np.ndarray:
+        """`(3, moments)` on each moment's entity, or infinity where there is no such event.
+
+        They are the time since the site's last event, the gap before that, and the wait for the
+        next. Events at one time count as one.
+        """
         stream = self[site]
-        size, order = len(stream.times) + 1, np.argsort(stream.entities, stable=True)
-        keys = stream.entities[order] * size + order
+        order = np.argsort(stream.entities, stable=True)
+        times, entities = stream.times[order], stream.entities[order]
+        first = np.diff(entities, prepend=-1) != 0
+        new = first | (np.diff(times, prepend=-np.inf) != 0)
+        size, order, times, entities = len(order) + 1, order[new], times[new], entities[new]
         later = np.searchsorted(stream.times, at.times, "right")
-        following = np.searchsorted(keys, at.entities * size + later)
-        times, entities = np.r_[stream.times[order], np.inf], np.r_[keys // size, -1]
-        since, until = (
-            np.where(entities[found] == at.entities, abs(times[found] - at.times), np.inf)
-            for found in (following - 1, following)
-        )
-        return since, until
+        following = np.searchsorted(entities * size + order, at.entities * size + later)
+        before = np.r_[np.where(first[new], np.inf, np.diff(times, prepend=0)), np.inf]
+        times, entities, last = np.r_[times, np.inf], np.r_[entities, -1], following - 1
+        spans = at.times - times[last], before[last], times[following] - at.times
+        return np.where(entities[[last, last, following]] == at.entities, spans, np.inf)
 
     def memories(
         self, source: int, neighbour: int, rate: float, at: Stream, scales: int = 1

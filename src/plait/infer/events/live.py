@@ -25,6 +25,7 @@ class Recollection(NamedTuple):
     rows: np.ndarray
     roots: np.ndarray
     counts: np.ndarray
+    gaps: np.ndarray  # (·, sites) from the time of the event before that
     first_times: np.ndarray
     seen: np.ndarray  # (·, sites) its events, as its track record has them at its last event
     warned: np.ndarray  # (·, sites) the last time at which an alert stood, while it is open
@@ -36,7 +37,7 @@ class Recollection(NamedTuple):
         rows, roots, counts = (np.zeros(shape, np.int64) for _ in range(3))
         clocks, times = np.full(entities, _NEVER), np.full(shape, _NEVER)
         seen, warned = np.zeros(shape), times.copy()
-        return cls(clocks, memories, times, rows, roots, counts, -clocks, seen, warned)
+        return cls(clocks, memories, times, rows, roots, counts, -times, -clocks, seen, warned)
 
 
 class Trigger(NamedTuple):
@@ -103,6 +104,7 @@ class LiveLog:
         past.seen[cell] += 1
         past.first_times[entity] = min(past.first_times[entity], time)
         if past.times[cell] < time:
+            past.gaps[cell] = time - past.times[cell]
             past.times[cell], past.rows[cell], past.roots[cell] = time, row, trigger.root
             past.counts[cell] = 0
         past.counts[cell] += 1
@@ -187,9 +189,11 @@ class LiveLog:
         steps = np.where(targets == watched[:, None], 1, factors[targets]) * factors[watched, None]
         memories = self._faded(near, time)[:, risk.terms] * steps[:, None]
         triggered = np.einsum("hget,get->hg", coefficients, memories)
-        hazards = np.array([risk.background(np.array([time]))[:, 0], triggered])
+        hazards = np.array([risk.background(np.array([time]))[:, 0] + triggered, triggered])
         occurred, warned = past.times[entity, watched], past.warned[entity, watched]
-        risks = chances_of(self.hawkes, hazards, watched, time - occurred)
+        risks = chances_of(
+            self.hawkes, hazards, watched, time - occurred, past.gaps[entity, watched]
+        )
         high = risks >= self.thresholds
         past.warned[entity, watched] = np.where(
             high, time, np.where(occurred >= warned, _NEVER, warned)

@@ -15,7 +15,7 @@ from plait import progress
 from plait.infer.events.corrections import chances_of, marks_for
 from plait.infer.events.history import EventHistory, Stream
 from plait.infer.events.records import common_factors, readiness, track_record
-from plait.model.hawkes import ANY, Hawkes, time_by_hour
+from plait.model.hawkes import ANY, Hawkes
 from plait.ragged import owners, starts_of
 
 _MAX_HOPS = 3  # a cascade over more neighbours than this is left out
@@ -83,11 +83,8 @@ class Risk:
 
     def background(self, times: np.ndarray) -> np.ndarray:
         """`(horizons, times, goals)` hazards from the spontaneous events to come."""
-        hawkes, horizons = self.hawkes, self.horizons[:, None]
-        starts = np.broadcast_to(times + hawkes.tick, (len(horizons), len(times)))
-        hours = time_by_hour(starts, starts + horizons, hawkes.day)
-        shares = hours / horizons[..., None]
-        return shares @ hawkes.profiles.T @ self.arrivals.swapaxes(1, 2)
+        daily = self.hawkes.mean_profiles(times, self.horizons[:, None])
+        return daily @ self.arrivals.swapaxes(1, 2)
 
     def from_memory(self, column: int, history: EventHistory, times: np.ndarray) -> np.ndarray:
         """`(horizons, times, goals)` hazards from the events so far, through one of the terms."""
@@ -120,27 +117,30 @@ def risks_within(
     order, chances = np.argsort(times), np.empty((len(times), len(sites)))
     times, marks = times[order], marks_for(hawkes, within)
     factors = np.ones((len(hawkes.sites), *chances.shape), np.float32)
-    ages, at = np.empty_like(chances), Stream.of_all(times, entities)
+    past, at = np.empty((2, *chances.shape)), Stream.of_all(times, entities)
     stepped = {hawkes.excitations[i].target for i in _upstream(hawkes, set(sites.tolist()))}
     for site in stepped if hawkes.record_rate else ():
         common = common_factors(hawkes, history, site, times).repeat(len(sites))
         record = track_record(hawkes, history, site, at)
         factors[site] = readiness(hawkes.prior_events, common, *record).reshape(chances.shape)
     for site in np.unique(sites).tolist():
-        since = history.gaps(site, Stream.of_all(times, entities[sites == site]))[0]
-        ages[:, sites == site] = since.reshape(len(times), (sites == site).sum())
+        gaps = history.gaps(site, Stream.of_all(times, entities[sites == site]))[:2]
+        past[..., sites == site] = gaps.reshape(2, len(times), (sites == site).sum())
     for first in range(0, len(sites), GOALS_AT_ONCE):
         progress.report("Following cascades", first, len(sites))
         goals = np.arange(first, min(first + GOALS_AT_ONCE, len(sites)))
         risk = Risk(hawkes, sites[goals], entities[goals], marks)
-        hazards = np.zeros((2, len(marks), len(times), len(goals)))
-        hazards[0], last_step = risk.background(times), factors[sites[goals], :, goals].T
+        triggered = np.zeros((len(marks), len(times), len(goals)))
+        last_step = factors[sites[goals], :, goals].T
         for column, position in enumerate(risk.terms.tolist()):
             # The first step of a cascade gets its site's factor, and the last step the goal's.
             target = hawkes.excitations[position].target
             first_step = np.where(sites[goals] == target, 1, factors[target][:, goals])
-            hazards[1] += risk.from_memory(column, history, times) * (first_step * last_step)
-        chances[order[:, None], goals] = chances_of(hawkes, hazards, sites[goals], ages[:, goals])
+            triggered += risk.from_memory(column, history, times) * (first_step * last_step)
+        hazards = np.array([risk.background(times) + triggered, triggered])
+        chances[order[:, None], goals] = chances_of(
+            hawkes, hazards, sites[goals], *past[..., goals]
+        )
     return chances
 
 

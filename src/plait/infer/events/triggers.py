@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 
 from plait import progress
 from plait.infer.events.history import EventHistory, Stream
@@ -67,3 +68,17 @@ def roots_of(causes: np.ndarray) -> np.ndarray:
     while ((higher := roots[roots]) != roots).any():
         roots = higher
     return roots
+
+
+def ranked_incidents(
+    roots: np.ndarray, sites: np.ndarray, entities: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each incident's root and size, largest first, and then by their numbers of events.
+
+    A site on one entity counts once, so that an alarm which flaps is no large incident.
+    """
+    cells = pd.factorize(sites.astype(np.int64) * (entities.max() + 1) + entities)[0]
+    sizes = np.bincount(pd.unique(cells * len(roots) + roots) % len(roots))
+    heads = np.flatnonzero(sizes)
+    heads = heads[np.lexsort((-np.bincount(roots)[heads], -sizes[heads]))]
+    return heads, sizes[heads]

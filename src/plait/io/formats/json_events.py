@@ -100,7 +100,7 @@ def _check(process: hawkes.Hawkes) -> None:
     if (process.levels.shape, process.profiles.shape) != ((sites, entities), (sites, hawkes.HOURS)):
         raise InputError("each site needs a level for each entity, and a factor for each hour")
     bands = len(process.horizons)
-    if bands and process.corrections.shape != (sites, bands, len(hawkes.HAZARD_KNOTS) + bands):
+    if bands and process.corrections.shape != (sites, bands, sum(hawkes.curve_knots(bands))):
         raise InputError("each site needs a correction for each horizon and knot")
     if (np.diff(process.horizons) <= 0).any():
         raise InputError("the horizons must rise")

@@ -40,13 +40,13 @@ class _Replay:
 
     def __init__(self, hawkes: Hawkes, history: EventHistory, horizons: np.ndarray) -> None:
         self.at = at = _moments(history)
-        self.horizons, sites = horizons, range(len(hawkes.sites))
+        self.hawkes, self.horizons, sites = hawkes, horizons, range(len(hawkes.sites))
         self.records = np.stack([track_record(hawkes, history, site, at) for site in sites], 1)
         checks = at.times[:: len(at.times) // settings.LOG_RECORD_DELAYS + 1]
         common = np.array([common_factors(hawkes, history, site, checks) for site in sites])
         self.common = common[:, np.searchsorted(checks, at.times, "right") - 1]
         self.left = history[ANY].times[-1] - at.times
-        self.since, self.until = np.stack([history.gaps(site, at) for site in sites], 1)
+        self.since, self.gaps, self.until = np.stack([history.gaps(site, at) for site in sites], 1)
         self.memories = np.zeros((2, len(hawkes.excitations), len(at.times)), np.float32)
         for (i, term), place in product(enumerate(hawkes.excitations), (0, 1)):
             self.memories[place, i] = history.remaining_at(term.source, bool(place), term.rate, at)
@@ -55,8 +55,8 @@ class _Replay:
         self.levels = hawkes.levels[:, at.entities].astype(np.float32)
         self.arrivals, self.responses = _responses(hawkes, horizons)
 
-    def hazards(self, prior: float, positions: range) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """`(sites, moments)` within each of these horizons: the spontaneous, and the past's."""
+    def hazards(self, prior: float, positions: range) -> Iterator[np.ndarray]:
+        """`(2, sites, moments)` within each of these horizons: the whole, and the triggered."""
         factors = readiness(prior, self.common, *self.records).astype(np.float32)
         weighed = (self.memories * factors[self.targets]).reshape(-1, factors.shape[1])
         for position in positions:
@@ -64,13 +64,15 @@ class _Replay:
             # The first step of a cascade gets its site's factor, and the last step the goal's.
             response = self.responses[position]
             first, later = (response * self.direct) @ weighed, (response * ~self.direct) @ weighed
-            yield self.arrivals[position] @ self.levels, first + factors * later
+            daily = self.hawkes.mean_profiles(self.at.times, self.horizons[position]).T
+            triggered = first + factors * later
+            yield np.array([self.arrivals[position] @ (self.levels * daily) + triggered, triggered])
 
     def score(self, prior: float) -> float:
         """Over some shorter horizons; the longer ones mostly measure the spontaneous rates."""
         positions, total = range(len(self.horizons) // 2, -1, -4), 0.0
         for position, hazards in zip(positions, self.hazards(prior, positions), strict=True):
-            risks = (-np.expm1(-np.add(*hazards))).clip(_SUREST, 1 - _SUREST)
+            risks = (-np.expm1(-hazards[0])).clip(_SUREST, 1 - _SUREST)
             horizon = self.horizons[position]
             given = np.where(self.until <= horizon, risks, 1 - risks)
             total += np.log(given).sum(0, dtype=float) @ (self.left >= horizon)
@@ -80,10 +82,10 @@ class _Replay:
         """Each band of each warning that was still open."""
         times, entities, _ = self.at
         late = times > np.quantile(times, 1 - settings.LOG_WARNING_HELD_OUT)
-        cases = Cases(self.horizons, self.since, late)
+        cases = Cases(self.horizons, self.since, self.gaps, late)
         keys = entities * len(times) + np.arange(len(times))
         by_entity = np.sort(keys)
-        start, before = 0.0, np.zeros((2, 1, 1), np.float32)
+        start, before = 0.0, np.zeros((), np.float32)
         for band, hazards in enumerate(self.hazards(prior, range(len(self.horizons)))):
             end = self.horizons[band]
             # Warnings on one entity that overlap are about the same events, so share one vote.
@@ -93,7 +95,7 @@ class _Replay:
             )
             waiting = (self.until > start) & (self.left >= end)
             cases.add(band, hazards - before, waiting, self.until <= end, 1 / overlaps)
-            start, before = end, np.array(hazards)
+            start, before = end, hazards
         return cases
 
 

@@ -10,10 +10,10 @@ import numpy as np
 from scipy.sparse import csr_array, vstack
 from scipy.special import expit
 
-from plait.infer.events.corrections import age_places, hazard_places, knot_weights, log_odds
+from plait.infer.events.corrections import knot_weights, log_odds, places_of
 from plait.learn import settings
 from plait.learn.optimize import dot, minimize
-from plait.model.hawkes import HAZARD_KNOTS
+from plait.model.hawkes import HAZARD_KNOTS, curve_knots
 
 _MAX_STEPS = 60
 _SUBSETS = [tuple(np.flatnonzero(summed)) for summed in product((0, 1), repeat=3)]
@@ -22,10 +22,12 @@ _SUBSETS = [tuple(np.flatnonzero(summed)) for summed in product((0, 1), repeat=3
 class Cases:
     """Outcomes, pooled where the site and the band agree and the rest nearly does."""
 
-    def __init__(self, horizons: np.ndarray, ages: np.ndarray, late: np.ndarray) -> None:
-        """`ages` is `(sites, moments)`, and `late` marks the moments that choose the penalty."""
-        self.shape = len(ages), len(horizons), len(HAZARD_KNOTS) + len(horizons)
-        self.late, self.by_age = late, age_places(tuple(horizons), ages)
+    def __init__(
+        self, horizons: np.ndarray, ages: np.ndarray, gaps: np.ndarray, late: np.ndarray
+    ) -> None:
+        """`ages` and `gaps` are `(sites, moments)`. The `late` moments choose the penalty."""
+        self.shape = len(ages), len(horizons), sum(curve_knots(len(horizons)))
+        self.horizons, self.ages, self.gaps, self.late = tuple(horizons), ages, gaps, late
         self.designs: list[csr_array] = []
         # Of each pool: whether it is late, the process's log odds, its cases, and their hits.
         self.outcomes: list[np.ndarray] = []
@@ -40,34 +42,27 @@ class Cases:
     ) -> None:
         """`hazards` is `(2, sites, moments)`, and `votes` weighs the moments."""
         sites, bands, knots = self.shape
-        taken = np.flatnonzero(waiting & (hazards[1] > np.exp(HAZARD_KNOTS[0])))
-        (site, moment), by_age = np.divmod(taken, len(votes)), self.by_age.take(taken)
-        spontaneous, triggered, votes = (
-            hazards[0].take(taken),
-            hazards[1].take(taken),
-            votes[moment],
+        taken = np.flatnonzero(waiting & (hazards[0] > np.exp(HAZARD_KNOTS[0])))
+        (site, moment), hazards = np.divmod(taken, len(votes)), hazards.reshape(2, -1)[:, taken]
+        places = places_of(
+            self.horizons, band, hazards, self.ages.take(taken), self.gaps.take(taken)
         )
-        bins = (
-            self.late[moment],
-            site,
-            by_age.astype(int),
-            (2 * hazard_places(triggered)).astype(int),
-        )
-        sizes = 2, sites, knots, 2 * len(HAZARD_KNOTS)
-        keys = np.ravel_multi_index(bins, sizes)
-        used = np.flatnonzero(counts := np.bincount(keys, votes))
-        spontaneous, triggered, by_age, shares = (
-            np.bincount(keys, votes * values)[used] / counts[used]
-            for values in (spontaneous, triggered, by_age, came.take(taken))
+        bins = self.late[moment], site, 2 * places[0], places[1], places[2], places[3] + 0.5
+        sizes = 2, sites, 2 * len(HAZARD_KNOTS), knots, knots, knots
+        keys = np.ravel_multi_index([part.astype(np.int64) for part in bins], sizes)
+        used, pools = np.unique(keys, return_inverse=True)
+        counts = np.bincount(pools, votes := votes[moment])
+        hazards, shares, *places = (
+            np.bincount(pools, votes * values) / counts
+            for values in (hazards[0], came.take(taken), *places)
         )
         late, site, *_ = np.unravel_index(used, sizes)
-        by_age = by_age.clip(len(HAZARD_KNOTS), knots - 1)  # the means may round past the ends
-        places, weights = np.transpose(knot_weights(hazard_places(triggered), by_age), (1, 2, 0))
-        columns = places.astype(np.int64) + ((site * bands + band) * knots)[:, None]
-        parts = weights.ravel(), columns.ravel(), 4 * np.arange(len(used) + 1)
+        places = [place.round(9) for place in places]  # the means may round past the curves' ends
+        columns, weights = np.transpose(knot_weights(bands, places), (1, 2, 0))
+        columns = columns.astype(np.int64) + ((site * bands + band) * knots)[:, None]
+        parts = weights.ravel(), columns.ravel(), 2 * len(places) * np.arange(len(used) + 1)
         self.designs.append(csr_array(parts, (len(used), np.prod(self.shape))))
-        odds = log_odds(spontaneous + triggered)
-        self.outcomes.append(np.array([late, odds, counts[used], shares * counts[used]]))
+        self.outcomes.append(np.array([late, log_odds(hazards), counts, shares * counts]))
 
 
 class _Regression:

@@ -292,6 +292,18 @@ def test_a_fit_does_not_overrate_strong_loops(stays, method, monkeypatch):
     assert fit.model.log_likelihood(data, "exact") > true.log_likelihood(data, "exact")
 
 
+def test_a_fit_samples_a_block_that_one_question_takes_exactly():
+    true = plait.InfluenceModel.ring(14, [[0.9, 0.1], [0.2, 0.8]])
+    start, data = (
+        plait.InfluenceModel.ring(14, [[0.7, 0.3], [0.3, 0.7]]),
+        true.simulate(1000)[[0, 7]],
+    )
+    fit = start.fit(data)
+    assert start.smooth(data).exact and "is approximate" in fit.notes[0]
+    assert fit.exact and fit.log_likelihood > true.log_likelihood(data)
+    assert not start.fit(data, max_iter=2).notes
+
+
 def test_a_sampled_fit_of_logits_and_measurements_reaches_the_maximum():
     def network(effect, mean):
         def site(i):

@@ -17,6 +17,8 @@ from plait.model.spec import Spec
 
 Model = TypeVar("Model")
 
+_USUAL_STEPS = 25  # of a fit whose sites are all seen; hidden ones take ten times as many
+
 
 class ThreeStep(NamedTuple, Generic[Model]):
     """The result of `fit_three_step`."""
@@ -111,7 +113,10 @@ class Learning(NamedSites):
                 break
             if not spec.timers:  # a large influence model is never spelled out site by site
                 unknowns = Unknowns(spec, coded, None, fixed, tie, prior)
-                outcome = best_of(unknowns, coded, effort, seeds, executor)
+                steps = 1 if tol is None else min(effort.max_iter, _USUAL_STEPS)
+                outcome = best_of(
+                    unknowns, coded, effort._replace(shared_by=steps), seeds, executor
+                )
             else:
                 sites = closed.sites if closed else {name: model[name] for name in spec.sites}
                 problem = Problem(sites, coded, prior, fixed, tie, method).possible()

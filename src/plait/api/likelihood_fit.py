@@ -18,7 +18,10 @@ if TYPE_CHECKING:
     from plait.learn.em.driver import Outcome
     from plait.learn.em.unknowns import Unknowns
 
-_APPROXIMATE = "Too many hidden cells are coupled for exact inference, so this fit is approximate."
+_APPROXIMATE = (
+    "Many hidden cells are coupled, so this fit is approximate. "
+    'method="thorough" or "exact" spends more time on it.'
+)
 _UNCOUNTED = (
     "AIC and BIC are withheld: the parameters of your own family could not be counted. "
     "Give it an attribute `free_parameters`."

@@ -16,12 +16,11 @@ from plait.infer.approximate.wiring import logistic_variables, wiring_of
 from plait.kernels.approximate.wiring import Wiring, mark_owned
 from plait.kernels.layout import DROPPED, HIDDEN, OBSERVED, READOUT, SOFTMAX, VARIABLE, Cells
 from plait.model.spec import Spec, structural
-from plait.plan.effort import SECOND
+from plait.plan.effort import SECOND, growth
 from plait.ragged import owners, places_within
 
 Result = TypeVar("Result")
 
-_MODEST_TABLE, _MOST_GROWTH = 100_000, 20  # cells, and a factor
 _WORTH_WATCHING = 0.2 * SECOND
 _WORTH_A_THREAD = 0.001 * SECOND
 
@@ -57,8 +56,7 @@ class Job:
 
     def budget(self, usual: float) -> float:
         """Processor time: the usual for a table of modest size, and in proportion for a larger."""
-        cells = self.rows * len(self.spec.sites)
-        return usual * self.effort * float(np.clip(cells / _MODEST_TABLE, 1, _MOST_GROWTH))
+        return usual * self.effort * growth(self.rows * len(self.spec.sites))
 
     @cached_property
     def hidden(self) -> np.ndarray:

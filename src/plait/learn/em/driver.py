@@ -26,6 +26,7 @@ class Effort(NamedTuple):
     method: str = "auto"
     patient: bool = False  # the start matters, so keep to the maximum that plain EM would reach
     rough: bool = False  # stop at the first step that gains less than `tol`
+    shared_by: int = 1  # how many E-steps share one question's budget for exact blocks
 
 
 class Outcome(NamedTuple):
@@ -50,7 +51,9 @@ def improve(
     """EM from `start`. Starts on the same data may share an `expectation`, which plans once."""
     # Splitting costs a little. Plain EM does not magnify rounding, so it splits only to travel.
     split = executor is not None or effort.tol is not None
-    expectation = expectation or Expectation(coded, effort.method, executor, split)
+    expectation = expectation or Expectation(
+        coded, effort.method, executor, split, effort.shared_by
+    )
     walk = Walk(expectation)
     here = Position(unknowns, expectation if effort.tol is None else walk, start)
     if here.objective == -np.inf:  # asked in the usual way, the engine names the step at fault

@@ -14,6 +14,8 @@ from plait.infer.answer import Carried
 from plait.infer.engine import run
 from plait.learn.executors import spread
 from plait.model.spec import Spec
+from plait.plan.blocks import TIME_BUDGET
+from plait.plan.effort import growth
 from plait.plan.planner import Plan, make_plan
 from plait.plan.verbs import Verb
 
@@ -37,19 +39,21 @@ EStep = Callable[[Spec], Expected]
 class _Share:
     """Some of the sequences. Its plan is made where it runs, and does not travel."""
 
-    def __init__(self, coded: Coded, method: str) -> None:
-        self._coded, self._method = coded, method
+    def __init__(self, coded: Coded, method: str, steps: int) -> None:
+        self._coded, self._method, self._steps = coded, method, steps
         self._planned: tuple[Plan, Coded] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Share, (self._coded, self._method)
+        return _Share, (self._coded, self._method, self._steps)
 
     def expect(
         self, spec: Spec, carried: Carried | None = None, seed: int = 0, scored: bool = True
     ) -> Expected:
         if self._planned is None:
             read = replace(self._coded, measurements=readings(spec, self._coded))
-            self._planned = make_plan(spec, self._coded, Verb.COUNTS, self._method), read
+            budget = TIME_BUDGET * min(growth(read.codes.size) / self._steps, 1)
+            plan = make_plan(spec, self._coded, Verb.COUNTS, self._method, budget=budget)
+            self._planned = plan, read
         # The same draws each time keep it a function of the parameters.
         (plan, read), rng = self._planned, np.random.default_rng(seed) if seed else None
         answer = run(plan, spec, read, rng=rng, strict=False, carried=carried)
@@ -85,13 +89,21 @@ class Expectation:
     """The shares depend on the data alone, so the sums are the same wherever they are worked."""
 
     def __init__(
-        self, coded: Coded, method: str = "auto", executor: Any = None, split: bool = True
+        self,
+        coded: Coded,
+        method: str = "auto",
+        executor: Any = None,
+        split: bool = True,
+        steps: int = 1,
     ) -> None:
+        """So many `steps` share the time that one question may spend on exact blocks."""
         self._executor = executor
         shares = int(np.clip(coded.codes.size // _SHARE_CELLS, 1, _MOST_SHARES if split else 1))
         cuts = np.unique(coded.starts.searchsorted(np.linspace(0, coded.rows, shares + 1)))
         parts = [_part(coded, coded.starts[a : b + 1]) for a, b in pairwise(cuts)]
-        self._shares = [_Share(part, method) for part in (parts if len(parts) > 1 else [coded])]
+        self._shares = [
+            _Share(part, method, steps) for part in (parts if len(parts) > 1 else [coded])
+        ]
 
     def __call__(self, spec: Spec) -> Expected:
         """If the log-likelihood is -inf, the rest means nothing."""

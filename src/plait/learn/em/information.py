@@ -65,7 +65,7 @@ def _interior_maximum(unknowns: Unknowns, coded: Coded, values: Values, method: 
     if (gain := outcome.history[-1] - given.expected.log_likelihood) > NEAR_MAXIMUM:
         raise InputError(
             f"standard errors are taken at a maximum, but this fit is {gain:.2g} nats below one: "
-            "fit with a larger max_iter"
+            'fit with a larger max_iter, and method="exact"'
         )
     here, values = given.moved(outcome.values), list(outcome.values)
     for at, piece in enumerate(lifted.pieces):

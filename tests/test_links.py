@@ -146,7 +146,9 @@ def test_a_trait_is_tested_once_for_each_sequence(rng):
     for tall, lucky, level in zip(*rng.random((2, 200)) < 0.5, rng.normal(size=200), strict=True):
         person = coins(rng, np.full((30, 1), level + 1.5 * tall), False)[["a", "b"]]
         people.append(person.assign(tall=tall, lucky=lucky))
-    assert pairs(plait.fit(people, inputs=["tall", "lucky"])) == {("tall", "a"), ("tall", "b")}
+    fit = plait.fit(people, inputs=["tall", "lucky"])
+    assert pairs(fit) == {("tall", "a"), ("tall", "b")}
+    assert "tall bears on a" in (finding := " ".join(fit.finding())) and "leads" not in finding
 
 
 def test_a_running_total_is_linked_by_its_increases(rng):

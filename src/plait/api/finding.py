@@ -38,8 +38,9 @@ class Direction(NamedTuple):
         points = f"{100 * abs(self.change):.{int(abs(self.change) < 0.02)}f} points"
         return f"{points} {'more' if self.change > 0 else 'less'} likely"
 
-    def sentence(self, link: Any) -> str:
-        cause = f"{'After' if link.lag else 'When'} {link.source} is {self.when}"
+    def sentence(self, link: Any, trait: bool) -> str:
+        opening = "At each step where" if trait else "After" if link.lag else "When"
+        cause = f"{opening} {link.source} is {self.when}"
         return f"{cause}, {link.target} is {self.size} to be {self.then}."
 
 
@@ -84,16 +85,18 @@ def about_links(
     if links.empty:
         return [f"The data supports no link among the {sites:,} sites."]
     sentences = [f"The data supports {counted(len(links), 'link')} among {sites:,} sites."]
+    traits = schema.traits if schema else ()  # they never change, so they lead nothing
     for at, link in enumerate(links.head(_NAMED).itertuples()):
         leads = f"leads {link.target} by {lag_text(link.lag, schema)}"
         acts = leads if link.lag else f"acts on {link.target} within the step"
+        acts = f"bears on {link.target}" if (trait := link.source in traits) else acts
         share, low, high = map(percent, (link.strength, link.low, link.high))
         interval = f" (95% interval {low} to {high})" if link.low >= 0 else ""
-        way = f" {directions[at].sentence(link)}" if directions else ""
+        way = f" {directions[at].sentence(link, trait)}" if directions else ""
         sentences.append(f"{link.source} {acts}, and decides {share} of its steps{interval}.{way}")
     net = net_strengths(links)
     noise = np.nanmax([0, *(links.high - links.low)[links.source == net.index[0]]]) / 2
-    if len(links) > 1 and net.iloc[0] > max(noise, _LEAST_LEAD):
+    if len(links) > 1 and net.index[0] not in traits and net.iloc[0] > max(noise, _LEAST_LEAD):
         sentences.append(
             f"{net.index[0]} leads the most: the strengths of its links add up to "
             f"{net.iloc[0]:.2f} more than those of the links into it."

@@ -19,9 +19,7 @@ def pick(probabilities: np.ndarray, size: int, uniform: float) -> int:
     """Draw a status. A draw past the rounded total takes the last possible one."""
     chosen = 0
     for status in range(size):
-        if probabilities[status] > 0.0:
-            chosen = status
-            uniform -= probabilities[status]
-            if uniform < 0.0:
-                break
+        # No early exit, since a branch on a random number is mispredicted.
+        chosen = max(chosen, status * ((uniform >= 0.0) & (probabilities[status] > 0.0)))
+        uniform -= probabilities[status]
     return chosen

@@ -56,7 +56,35 @@ def _busy(rng, count, span):
     return quiet(rng, count, span=span).eval("time = time + 9 * 86400")
 
 
+def scheduled(rng, alarm, start, spread, period=DAY, chance=0.8):
+    """An alarm that comes soon after `start` in each period, on each device by some chance."""
+    slots, devices = np.nonzero(rng.random((30 * DAY // period, 20)) < chance)
+    times = slots * period + start + rng.integers(spread, size=len(slots))
+    return pd.DataFrame({"time": times, "alarm": alarm, "device": devices})
+
+
+def _two_kinds(rng, when):
+    """Two of the six kinds come only `when(device, hour)`."""
+    log = quiet(rng, 12_000)
+    return log[(log.alarm > 1) | when(log.device, log.time // 3600)]
+
+
 NUISANCES = {
+    "nightly jobs": lambda rng: pd.concat(
+        [quiet(rng), scheduled(rng, 0, 7200, 30), scheduled(rng, 1, 7500, 30)]
+    ),
+    "hourly jobs": lambda rng: pd.concat(
+        [quiet(rng), *(scheduled(rng, kind, 60 * kind, 10, 3600, 0.1) for kind in (0, 1))]
+    ),
+    "polled in turn": lambda rng: quiet(rng, 9000).eval(
+        "time = time - time % 300 + 13 * device + alarm"
+    ),
+    "two kinds on weekdays": lambda rng: _two_kinds(rng, lambda _, hour: hour // 24 % 7 < 5),
+    "two kinds by local time": lambda rng: _two_kinds(rng, lambda at, hour: (hour + at) % 24 < 8),
+    "two kinds added late": lambda rng: _two_kinds(rng, lambda _, hour: hour > 480),
+    "two kinds on bad days": lambda rng: _two_kinds(
+        rng, lambda at, hour: (rng.random((20, 30)) < 0.2)[at, hour // 24]
+    ),
     "noisy device": lambda rng: pd.concat([quiet(rng), quiet(rng).assign(device=3)]),
     "noisy week": lambda rng: pd.concat([quiet(rng), _busy(rng, 2000, 7 * DAY).assign(device=3)]),
     "storm everywhere": lambda rng: pd.concat([quiet(rng), _busy(rng, 1000, 3600)]),

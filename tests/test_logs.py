@@ -23,6 +23,7 @@ from planted_logs import (
     planted,
     quiet,
     ring,
+    scheduled,
 )
 
 import plait
@@ -211,6 +212,23 @@ def test_links_delays_and_causes_are_found():
 @pytest.mark.parametrize("name", NUISANCES)
 def test_a_nuisance_makes_no_link(name):
     assert fitted(NUISANCES[name](np.random.default_rng(1))).links.empty
+
+
+def test_a_source_on_a_timetable_keeps_its_true_link_alone():
+    rng = np.random.default_rng(0)
+    jobs = scheduled(rng, 0, 7200, 30)
+    set_off = jobs.sample(frac=0.5, random_state=0).assign(alarm=1)
+    set_off["time"] += rng.geometric(1 / 60, len(set_off))
+    fit = fitted(pd.concat([quiet(rng), jobs, set_off, scheduled(rng, 2, 7500, 30)]))
+    assert pairs(fit.links) == {(0, 1)}
+    assert "0 -> 2" in next(note for note in fit.notes if "timetable" in note)
+
+
+def test_feedback_between_sites_that_repeat_is_no_shared_spell():
+    links = [
+        (a, b, chance, 60, False) for (a, b), chance in np.ndenumerate([[0.3, 0.4], [0.15, 0.3]])
+    ]
+    assert pairs(fitted(planted(0, links, 4000)[0]).links) == {(0, 1), (1, 0)}
 
 
 def test_chance_links_among_many_sites_do_not_support_each_other():

@@ -81,6 +81,12 @@ LOG_CLEAR_SHARE = 0.2
 LOG_SPELL_SITES, LOG_SPELL_SHARE = 1 / 3, 0.01
 # A storm must show in most sites. In fewer, its term is hiding links that reach past neighbours.
 LOG_STORM_SITES = 0.5
+# A placebo is the source moved by whole periods, and by so many delays that 2% of a true effect is
+# left. It stands for the link if it takes half as many events, and differs by under three errors.
+LOG_PLACEBO_DELAYS, LOG_PLACEBO_SHARE, LOG_PLACEBO_ERRORS = 4, 0.5, 3.0
+# A link with under this share of its target's events seldom has enough to show a direction, so it
+# is not set beside its mirror image. On two real logs, a quarter of those that failed were true.
+LOG_MIRRORED_SHARE = 0.1
 # Events after which warnings are checked, which give a chance to a few percent; and the nats that
 # a correction must gain, well above the 4 of a 5% test since the moments' horizons overlap.
 LOG_WARNING_MOMENTS, LOG_WARNING_GAIN = 4000, 10.0

@@ -16,6 +16,7 @@ class LogCalendar(NamedTuple):
     windows: np.ndarray  # (·, 2) the stretches in which the log was kept
     day: float
     profile: np.ndarray = np.ones(HOURS)  # of all the sites together
+    periods: tuple[float, ...] = ()  # hours, days and weeks, in which a timetable may repeat
 
     @property
     def span(self) -> float:
@@ -35,12 +36,18 @@ def find_clock(times: np.ndarray, dated: bool) -> LogCalendar:
     windows[:, 1] += tick
     gains = {day: _cycle_gain(times, LogCalendar(tick, windows, day)) for day in _DAYS}
     day = 86400.0 if dated else max(gains, key=gains.__getitem__)
-    if gains[day] <= settings.LOG_CYCLE_GAIN:
-        return LogCalendar(tick, windows, 0.0)
-    clock, counts = (
-        LogCalendar(tick, windows, day),
-        np.bincount(hours_of(times, day), minlength=HOURS),
-    )
+    cyclic, length = gains[day] > settings.LOG_CYCLE_GAIN, np.ptp(windows)
+    days = [day] if cyclic or dated else []
+    if (
+        not dated
+    ):  # an hourly job can pass for a day in some other unit, so the longest is tried too
+        days += sorted(day for day in _DAYS if 2 * day <= length)[-1:]
+    lengths = sorted({day * factor for day in days for factor in (1 / HOURS, 1, 7)})
+    periods = tuple(period for period in lengths if tick < period < length / 2)
+    if not cyclic:
+        return LogCalendar(tick, windows, 0.0, periods=periods)
+    clock = LogCalendar(tick, windows, day, periods=periods)
+    counts = np.bincount(hours_of(times, day), minlength=HOURS)
     return clock._replace(profile=shrunk_ratios(counts, clock.hours * len(times) / clock.span))
 
 

@@ -12,8 +12,8 @@ from plait.kernels.events import LADDER_RATIO
 from plait.learn import settings
 from plait.learn.events.background import LogCalendar, shrunk_ratios
 from plait.learn.events.delays import pooled_rates
-from plait.learn.events.likelihood import ExcitationTerm, IntensityFit, Likelihood
-from plait.learn.events.selection import Selection, alike
+from plait.learn.events.likelihood import ExcitationTerm, IntensityFit, Likelihood, alike
+from plait.learn.events.selection import Selection
 from plait.learn.events.surges import FLOOD, STORM, flood_densities, storm_densities
 from plait.learn.executors import spread
 from plait.learn.regression.false_discovery import discoveries
@@ -28,6 +28,7 @@ class Evidence(NamedTuple):
     p_value: float
     triggered: float  # of the target's events that the source triggers after some delay
     ties: float  # of the target's events that share their tick with one of the source's
+    coincides: bool  # the source foretells the target as well from another day, or backwards
 
 
 Searched = tuple[IntensityFit, list[Evidence]]
@@ -49,6 +50,7 @@ class HawkesFit(NamedTuple):
     delays: tuple[float, ...]  # that were screened, rising
     links: list[Evidence]  # a site's link to itself among them
     echoes: list[Evidence]
+    coinciding: list[Evidence]
 
 
 def learn_log(
@@ -69,12 +71,12 @@ def learn_log(
     again = spread(partial(search, spells), redone, executor, "Checking links")
     for site, result in zip(redone, again, strict=True):
         found[site] = result
-    links, echoes = _believed(found, history, int(allowed.sum()), alpha)
+    links, echoes, coinciding = _believed(found, history, int(allowed.sum()), alpha)
     strongest = sorted(links, key=lambda link: -link.triggered)
     if instant := acyclic([link[:2] for link in strongest if link.ties]):
         retest = partial(_with_ties, history, clock, ladder, spells, instant)
         found = spread(retest, [*enumerate(found)], executor, "Checking ties")
-        links, echoes = _believed(found, history, int(allowed.sum()), alpha)
+        links, echoes, coinciding = _believed(found, history, int(allowed.sum()), alpha)
     jobs = [
         (site, estimate, {ANY, *(link.source for link in links + echoes if link.target == site)})
         for site, (estimate, _) in enumerate(found)
@@ -82,18 +84,19 @@ def learn_log(
     fits = spread(partial(_finish, history, clock, ladder), jobs, executor, "Fitting delays")
     fits = _with_pooled_rates(fits)
     levels = _levels(np.array([fit.spontaneous for fit in fits]), clock)
-    return HawkesFit(fits, levels, tuple((1 / ladder[::-1]).tolist()), links, echoes)
+    return HawkesFit(fits, levels, tuple((1 / ladder[::-1]).tolist()), links, echoes, coinciding)
 
 
 def _believed(
     found: list[Searched], history: EventHistory, tests: int, alpha: float
-) -> tuple[list[Evidence], list[Evidence]]:
-    """The links that pass, and the echoes."""
+) -> tuple[list[Evidence], list[Evidence], list[Evidence]]:
+    """The links that pass, the echoes, and the pairs that only coincide."""
     tested = [evidence for _, links in found for evidence in links]
     p_values = np.array([link.p_value for link in tested])
     passed = [link for link, ok in zip(tested, _passing(p_values, tests, alpha), strict=True) if ok]
-    echoes = _echoes(passed, history)
-    return [link for link in passed if link not in echoes], echoes
+    coinciding = [link for link in passed if link.coincides]
+    echoes = _echoes(passed := [link for link in passed if not link.coincides], history)
+    return [link for link in passed if link not in echoes], echoes, coinciding
 
 
 def _busy_spells(
@@ -203,12 +206,12 @@ def _with_ties(
 def _with_evidence(selection: Selection, estimate: IntensityFit) -> Searched:
     likelihood, links = selection.likelihood, []
     history, site = likelihood.history, likelihood.site
-    for source, p_value in sorted(selection.p_values(estimate).items()):
+    for source, (p_value, coincides) in selection.tests(estimate).items():
         terms = [term for term in estimate.terms if term.source == source]
         places = {term.neighbour for term in terms}
         tied = sum(history.simultaneous(source, place, likelihood.events) for place in places)
         count = sum(term.triggered for term in terms if term.rate < np.inf)
-        links.append(Evidence(source, site, p_value, count, int(np.count_nonzero(tied))))
+        links.append(Evidence(source, site, p_value, count, int(np.count_nonzero(tied)), coincides))
     return estimate.without_densities(), links
 
 

@@ -13,9 +13,10 @@ import numpy as np
 
 from plait import progress
 from plait.infer.events.history import EventHistory
+from plait.kernels.events import LADDER_RATIO, best_mixtures
 from plait.learn import settings
 from plait.learn.events.background import LogCalendar, shrunk_ratios
-from plait.learn.events.surges import FLOOD
+from plait.learn.events.surges import FLOOD, STORM
 from plait.learn.optimize import dot, minimize
 from plait.model.hawkes import ANY, HOURS, hours_of, peak_density
 
@@ -189,3 +190,16 @@ class Likelihood:
         return IntensityFit(
             terms, densities, counts[:levels], start.profile, -losses[-1], converged
         )
+
+
+def mixtures(densities: np.ndarray, inverse: np.ndarray) -> np.ndarray:
+    """The gains of `densities`, and the shares of the events that give those."""
+    out = np.zeros((2, len(densities)))
+    best_mixtures(densities, inverse, np.empty(len(inverse)), out)
+    return out
+
+
+def alike(term: ExcitationTerm, other: ExcitationTerm) -> bool:
+    """In a place that the other covers, and with delays at most two rungs of the ladder apart."""
+    rungs = abs(np.log(term.rate / other.rate)) / np.log(LADDER_RATIO)
+    return other.neighbour in (term.neighbour, STORM) and rungs <= 2

@@ -6,10 +6,9 @@ import numpy as np
 from scipy.special import chdtrc
 
 from plait import progress
-from plait.kernels.events import LADDER_RATIO, best_mixtures
 from plait.learn import settings
-from plait.learn.events.likelihood import ExcitationTerm, IntensityFit, Likelihood
-from plait.learn.events.surges import STORM
+from plait.learn.events.likelihood import ExcitationTerm, IntensityFit, Likelihood, alike, mixtures
+from plait.learn.events.placebos import only_coincides
 from plait.model.hawkes import ANY
 
 _KEPT_BYTES = 2**27  # for each site that is being fitted
@@ -74,7 +73,7 @@ class Selection:
         inverse, found = self.likelihood.size / self.likelihood.intensity(estimate), []
         for source, near in self.candidates:
             progress.report("Fitting a site", 0)
-            gains = _mixtures(self.rungs(source, near), inverse)[0]
+            gains = mixtures(self.rungs(source, near), inverse)[0]
             if gains.max() <= settings.LOG_KEEP_GAIN * settings.LOG_ENTRY_SHARE:  # most do
                 continue
             gains[self.tried[source, near]] = 0
@@ -106,7 +105,7 @@ class Selection:
             term = ExcitationTerm(source, near, likelihood.ladder[rung], 0.0)
             density = self.rungs(source, near)[rung].copy()
             inverse = likelihood.size / likelihood.intensity(estimate)
-            left, share = _mixtures(density[None], inverse)[:, 0].tolist()
+            left, share = mixtures(density[None], inverse)[:, 0].tolist()
             if left < gain * settings.LOG_GAIN_LEFT and source != ANY:
                 continue
             self.tried[source, near].append(rung)
@@ -176,35 +175,28 @@ class Selection:
             null = refitted
         return null if loss < needed else estimate
 
-    def p_values(self, estimate: IntensityFit) -> dict[int, float]:
-        """For each site that has a term: given all the others, or only the stronger, if larger.
+    def tests(self, estimate: IntensityFit) -> dict[int, tuple[float, bool]]:
+        """For each site that has a term, its p-value, and whether it only coincides.
 
-        Chance terms were picked to fit well together, and so flatter one another.
+        The p-value is given all the others, or only the stronger, if that is larger: chance terms
+        were picked to fit well together, and so flatter one another.
         """
-        sources = sorted({term.source for term in estimate.terms} - {ANY})
-        p_values = {source: self.p_value(estimate, source)[1] for source in sources}
-        for source in sorted(sources, key=p_values.__getitem__, reverse=True):
+        p_values, coinciding = {}, {}
+        for source in sorted({term.source for term in estimate.terms} - {ANY}):
+            null, p_values[source] = self.p_value(estimate, source)
+            terms = [term for term in estimate.terms if term.source == source]
+            coinciding[source] = source != self.likelihood.site and only_coincides(
+                self.likelihood, null, terms
+            )
+        for source in sorted(p_values, key=p_values.__getitem__, reverse=True):
             if p_values[source] < settings.LOG_CERTAIN:
                 break
             estimate, p_value = self.p_value(estimate, source)
             p_values[source] = max(p_values[source], p_value)
-        return p_values
+        return {source: (p_values[source], coinciding[source]) for source in p_values}
 
     def p_value(self, estimate: IntensityFit, source: int) -> tuple[IntensityFit, float]:
         """The fit without a source, and its test: Bonferroni over the delays and places tried."""
         terms = [i for i, term in enumerate(estimate.terms) if term.source == source]
         null, loss = self.without(estimate, terms)
         return null, min(1.0, self.looks * chdtrc(2 * len(terms) - 1, 2 * max(loss, 0)) / 2)
-
-
-def _mixtures(densities: np.ndarray, inverse: np.ndarray) -> np.ndarray:
-    """The gains of `densities`, and the shares of the events that give those."""
-    out = np.zeros((2, len(densities)))
-    best_mixtures(densities, inverse, np.empty(len(inverse)), out)
-    return out
-
-
-def alike(term: ExcitationTerm, other: ExcitationTerm) -> bool:
-    """In a place that the other covers, and with delays at most two rungs of the ladder apart."""
-    rungs = abs(np.log(term.rate / other.rate)) / np.log(LADDER_RATIO)
-    return other.neighbour in (term.neighbour, STORM) and rungs <= 2

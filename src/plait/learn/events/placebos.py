@@ -1,0 +1,77 @@
+"""Placebo tests: does a source foretell its target as well from another day, or backwards?
+
+Scheduled jobs, polls, working days and shared bad spells all put two sites at the same times
+without any link. A true trigger foretells nothing once it is moved by whole days.
+"""
+
+from collections.abc import Iterator
+from itertools import chain
+
+import numpy as np
+
+from plait.infer.events.history import EventHistory, Stream
+from plait.learn import settings
+from plait.learn.events.likelihood import ExcitationTerm, IntensityFit, Likelihood, alike, mixtures
+from plait.learn.optimize import dot
+
+# `(ways of moving, events)` rates, and a mask of the moves that stay within the log.
+Placebo = tuple[np.ndarray, np.ndarray]
+
+
+def only_coincides(likelihood: Likelihood, null: IntensityFit, terms: list[ExcitationTerm]) -> bool:
+    """Whether a placebo does about as well as a source's `terms`, which the `null` fit lacks."""
+    main, total = max(terms, key=lambda term: term.triggered), sum(t.triggered for t in terms)
+    own = _rates(likelihood, terms, likelihood.history, main.source, likelihood.events)
+    intensity = likelihood.intensity(null)
+
+    def rivals(density: np.ndarray) -> bool:
+        shares = mixtures(np.array([own / total, density]), likelihood.size / intensity)[1]
+        return bool(shares[1] > settings.LOG_PLACEBO_SHARE * shares[0])
+
+    # Feedback works backwards too. But only a shared spell makes the target follow itself alike.
+    repeats = any(term.source == likelihood.site and alike(main, term) for term in null.terms)
+    repeats = repeats or rivals(likelihood.density(main._replace(source=likelihood.site))[0])
+    if repeats and main.rate < likelihood.ladder[0]:  # slower than any that is screened: a trend
+        return True
+    placebos = _shifted(likelihood, terms, main.rate)
+    if repeats and main.triggered > settings.LOG_MIRRORED_SHARE * likelihood.size:
+        placebos = chain(placebos, [_mirrored(likelihood, terms)])
+    for rates, logged in placebos:
+        weights = logged / logged.sum(0).clip(1)
+        # The two are exchangeable if there is no link, so each gap has either sign alike.
+        gaps = (weights * (own - rates) / (intensity + (own + rates) / 2)).sum(0)
+        level = abs(gaps.sum()) <= settings.LOG_PLACEBO_ERRORS * np.sqrt(dot(gaps, gaps))
+        if level and rivals((weights * rates).sum(0) / total):
+            return True
+    return False
+
+
+def _shifted(likelihood: Likelihood, terms: list[ExcitationTerm], rate: float) -> Iterator[Placebo]:
+    history, events, clock = likelihood.history, likelihood.events, likelihood.clock
+    for period in clock.periods:
+        shift = period * max(np.ceil(settings.LOG_PLACEBO_DELAYS / rate / period), 1)
+        times = events.times + np.array([[-shift], [shift]])
+        moved = [events._replace(times=row) for row in times]
+        rates = [_rates(likelihood, terms, history, terms[0].source, at) for at in moved]
+        yield np.array(rates), clock.windows.ravel().searchsorted(times, "right") % 2
+
+
+def _mirrored(likelihood: Likelihood, terms: list[ExcitationTerm]) -> Placebo:
+    history, events = likelihood.history, likelihood.events
+    times, entities, _ = history[terms[0].source]
+    mirror = EventHistory(-times, 0 * entities, entities, 1, history.reaches, history.tick)
+    at = Stream(-events.times[::-1], events.entities[::-1].copy(), events.rows)
+    return _rates(likelihood, terms, mirror, 0, at)[None, ::-1], np.ones((1, likelihood.size))
+
+
+def _rates(
+    likelihood: Likelihood,
+    terms: list[ExcitationTerm],
+    history: EventHistory,
+    source: int,
+    at: Stream,
+) -> np.ndarray:
+    """What the terms would add at some moments, if they read this source of this history."""
+    weights = [term.triggered / likelihood.exposure(*term[:3])[0] for term in terms]
+    responses = [history.response(source, term.neighbour, term.rate, at) for term in terms]
+    return np.asarray(np.einsum("k,ki->i", weights, responses))

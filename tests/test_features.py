@@ -133,6 +133,13 @@ def test_a_period_is_found(period, steps):
         assert find_period(tabulate(pd.DataFrame(values), None, None)) == period
 
 
+@pytest.mark.parametrize("period", [37, 96])
+def test_a_pulse_has_a_period_though_no_line_stands_out(period):
+    due = np.arange(2000)[:, None] % period == np.arange(5)
+    pulses = np.random.default_rng(0).random(due.shape) < 0.05 + 0.7 * due
+    assert find_period(tabulate(pd.DataFrame(pulses), None, None)) == period
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_noise_walks_and_sticky_chains_have_no_period(seed):
     rng = np.random.default_rng(seed)

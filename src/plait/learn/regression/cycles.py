@@ -7,8 +7,9 @@ from plait.model.history import History, Rows, history_of
 from plait.ragged import places_within, starts_of
 
 _LONGEST_PERIOD = 400  # steps: a year of days fits
-_SHORT_PERIODS = 31
+_SHORT_PERIODS = 99  # a longer one has too many harmonics for their sum to stand out
 _FEWEST_CYCLES = 4  # in a sequence; with fewer, a cycle cannot be told from drift
+_FEWEST_SPIKES = 8  # fewer can fall on one phase by chance
 _FALSE_PERIOD = 1e-3  # the chance of a period in a table that has none
 _BAND = 65  # neighbouring frequencies, whose median is the background
 _HARMONIC_PENALTY = 2.0  # twice the power that a harmonic has by chance, as in AIC
@@ -91,7 +92,8 @@ def _relative_power(series: np.ndarray) -> np.ndarray:
     """The periodogram of `(series, sequences, steps)` over its local level: 1 on average."""
     steps = series.shape[2]
     series = series[series.std(2).max(1, initial=0) > 1e-4]
-    series = series - series.mean(2, keepdims=True)
+    squares = np.square(series := series - series.mean(2, keepdims=True))
+    series = series[squares.sum((1, 2)) ** 2 > _FEWEST_SPIKES * np.square(squares).sum((1, 2))]
     # Taking out the first-order memory flattens the spectrum, so that its local level is smooth.
     before, after = series[..., :-1], series[..., 1:]
     slopes = (before * after).sum((1, 2)) / (np.square(before).sum((1, 2)) + 1e-9)

@@ -63,6 +63,17 @@ def test_sensors_of_one_hidden_cause_are_not_linked():
     assert fit.links.empty
 
 
+@pytest.mark.parametrize(("measured", "links"), [(False, 0), (True, 5)])
+def test_followers_of_one_status_are_linked_to_it_and_not_to_each_other(measured, links):
+    rng = np.random.default_rng(0)
+    leader, statuses = (rng.random(1500) > 0.93).cumsum() % 2, np.zeros((1500, 6))
+    for step in range(1, 1500):
+        statuses[step] = np.where(rng.random(6) < 0.3, leader[step - 1], statuses[step - 1])
+    statuses[:, 0] = leader if measured else statuses[:, 0]
+    fit = plait.fit(2.5 * statuses + rng.normal(size=statuses.shape), states=2)
+    assert fit.links.source.tolist() == [0] * links
+
+
 def test_statuses_may_differ_only_in_spread():
     calm = plait.HMM([0.5, 0.5], 0.02 + 0.96 * np.eye(2), {"y": Gaussian([0, 0], [1, 16])})
     fit = plait.fit(calm.simulate(2000), states=2)

@@ -294,6 +294,9 @@ TIED_VARIANCE_LIMIT = 2.0
 # Standard errors by which a correlation must miss the model's. Chance does it once in a million
 # links, which leaves room for the error of the fit.
 COMMON_CAUSE_ERRORS = 5.0
+# Or the squared misses, less twice what chance gives each, add up to this. By Chernoff's bound,
+# chance does that in under one table in a thousand, however many pairs there are.
+COMMON_CAUSE_SLACK, COMMON_CAUSE_SUM = 2.0, 18.0
 
 # Uneven visits
 

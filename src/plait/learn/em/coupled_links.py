@@ -8,6 +8,7 @@ the measurements, this one does not credit a site for what it says of a noisy ne
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import combinations, islice
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ from plait.ragged import starts_of
 
 _POINTS = 100
 _MOST_ROWS, _COPIES = 3000, 3  # that are compared with simulations, and the number of those
+_MOST_SIBLINGS = 16  # pairs that are compared; more would only cost time
 _contrasts = cache(helmert)  # (statuses - 1, statuses), orthonormal and each summing to 0
 
 
@@ -164,9 +166,19 @@ class ModelCheck:
         return abs(seen - expected) * np.sqrt(count / (1 + 1 / _COPIES)), seen, expected
 
     def has_common_cause(self, links: Iterable[Link]) -> bool:
-        """Whether two linked columns move together within a step more than in the draws."""
-        pairs = {link[:2] for link in links if {*link[:2]} <= self._measured}
-        return any(self._miss(itemgetter(*p))[0] > settings.COMMON_CAUSE_ERRORS for p in pairs)
+        """Whether the draws miss how linked columns, or two that share one, move within a step.
+
+        A cause of many columns shows a little in each pair, so their misses are also summed.
+        """
+        linked = sorted({tuple(sorted(k[:2])) for k in links if {*k[:2]} <= self._measured})
+        ends = ({*a} ^ {*b} for a, b in combinations(linked, 2))
+        siblings = list(islice((pair for pair in ends if len(pair) == 2), _MOST_SIBLINGS))
+        for pairs in linked, siblings:
+            misses = np.array([self._miss(itemgetter(*sorted(pair)))[0] for pair in pairs])
+            excess = (misses**2 - settings.COMMON_CAUSE_SLACK).sum()
+            if (misses > settings.COMMON_CAUSE_ERRORS).any() or excess > settings.COMMON_CAUSE_SUM:
+                return True
+        return False
 
     def explains(self, pair: CorrelatedPair, cuts: Mapping[int, np.ndarray]) -> bool:
         """Whether most of it is expected, as when both ends hear one parent that is seen dimly."""

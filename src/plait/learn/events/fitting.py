@@ -63,7 +63,7 @@ def learn_log(
         history.surges[STORM] = storm_densities(history, ladder)
     found = spread(partial(search, []), sites, executor, "Finding links")
     spells, redone = _busy_spells([estimate for estimate, _ in found], history.rows)
-    stormy = [site for site in sites if any(t.neighbour == STORM for t in found[site][0].terms)]
+    stormy = [site for site in sites if any(t.place == STORM for t in found[site][0].terms)]
     if len(stormy) <= settings.LOG_STORM_SITES * len(sites):
         history.surges, redone = {}, sorted({*redone, *stormy})
     if spells:
@@ -107,11 +107,11 @@ def _busy_spells(
     A spell raises every site. Where most show it, a site that does not has let chance links stand
     in for it. Where few do, its term is only hiding several weak links.
     """
-    by_site = [[t for t in e.terms if t.source == ANY and t.neighbour < FLOOD] for e in estimates]
+    by_site = [[t for t in e.terms if t.source == ANY and t.place < FLOOD] for e in estimates]
     terms = [term for found in by_site for term in found]
     shown = {
         spell: [any(alike(spell, term) for term in found) for found in by_site]
-        for spell in {ExcitationTerm(ANY, term.neighbour, term.rate, 0) for term in terms}
+        for spell in {ExcitationTerm(ANY, term.place, term.rate, 0) for term in terms}
     }
     if spells := [
         spell for spell, sites in shown.items() if np.mean(sites) >= settings.LOG_SPELL_SITES
@@ -208,7 +208,7 @@ def _with_evidence(selection: Selection, estimate: IntensityFit) -> Searched:
     history, site = likelihood.history, likelihood.site
     for source, (p_value, coincides) in selection.tests(estimate).items():
         terms = [term for term in estimate.terms if term.source == source]
-        places = {term.neighbour for term in terms}
+        places = {term.place for term in terms}
         tied = sum(history.simultaneous(source, place, likelihood.events) for place in places)
         count = sum(term.triggered for term in terms if term.rate < np.inf)
         links.append(Evidence(source, site, p_value, count, int(np.count_nonzero(tied)), coincides))
@@ -249,14 +249,14 @@ def _finish(
         likelihood.with_new_profile(estimate), range(len(estimate.terms))
     )
     excitations = [
-        Excitation(term.source, site, bool(term.neighbour), term.rate, term.triggered / exposure)
+        Excitation(term.source, site, bool(term.place), term.rate, term.triggered / exposure)
         for term in estimate.terms
-        if term.neighbour < FLOOD
+        if term.place < FLOOD
         for exposure in likelihood.exposure(*term[:3])[:1]
     ]
     spontaneous = np.zeros(history.entity_count)
     spontaneous[likelihood.entities] = estimate.spontaneous
-    storms = sum(term.triggered for term in estimate.terms if term.neighbour == STORM)
+    storms = sum(term.triggered for term in estimate.terms if term.place == STORM)
     spontaneous += storms * history.entity_shares
     return SiteFit(
         excitations,

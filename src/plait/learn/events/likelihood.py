@@ -28,7 +28,7 @@ class ExcitationTerm(NamedTuple):
     """An excitation of the site that is being fitted."""
 
     source: int
-    neighbour: int  # whether it acts on neighbours, or else a kind of surge
+    place: int  # 0 for the source's own entity, 1 for its neighbours, or a kind of surge
     rate: float
     triggered: float  # how many of the site's events it triggers
 
@@ -69,38 +69,38 @@ class Likelihood:
         counts = np.bincount(self.owners).astype(float)
         return IntensityFit([], [], counts, self._profile(np.ones(self.size)))
 
-    def exposure(self, source: int, neighbour: int, rate: float) -> tuple[float, float]:
+    def exposure(self, source: int, place: int, rate: float) -> tuple[float, float]:
         """How many of a source's events had the time to act, and its derivative in `log(rate)`."""
-        if (known := self._exposures.get((source, neighbour, rate))) is not None:
+        if (known := self._exposures.get((source, place, rate))) is not None:
             return known
-        stream, shares = self.history[source], self.history.reaches[neighbour].shares
-        total, gradient = self.history.heard_count(source, neighbour), 0.0
+        stream, shares = self.history[source], self.history.reaches[place].shares
+        total, gradient = self.history.heard_count(source, place), 0.0
         for start, end in self.clock.windows if rate < np.inf else ():
             first, last = np.searchsorted(stream.times, [max(start, end - 16 / rate), end], "left")
             left = rate * (end - self.clock.tick - stream.times[first:last]).clip(0)
             cut_short = np.exp(-left) * (shares[stream.entities[first:last]] > 0)
             total, gradient = total - cut_short.sum(), gradient + (left * cut_short).sum()
-        return self._exposures.setdefault((source, neighbour, rate), (max(total, 0.5), gradient))
+        return self._exposures.setdefault((source, place, rate), (max(total, 0.5), gradient))
 
-    def ladder_scales(self, source: int, neighbour: int) -> np.ndarray:
+    def ladder_scales(self, source: int, place: int) -> np.ndarray:
         """What makes densities of a source's memories on the ladder."""
-        if (scales := self.history.ladder_scales.get((source, neighbour))) is None:
-            exposures = [self.exposure(source, neighbour, rate)[0] for rate in self.ladder.tolist()]
+        if (scales := self.history.ladder_scales.get((source, place))) is None:
+            exposures = [self.exposure(source, place, rate)[0] for rate in self.ladder.tolist()]
             scales = peak_density(self.ladder, self.clock.tick) / exposures
-        return self.history.ladder_scales.setdefault((source, neighbour), scales)
+        return self.history.ladder_scales.setdefault((source, place), scales)
 
     def density(self, term: ExcitationTerm) -> tuple[np.ndarray, np.ndarray]:
         """A term's density at each event, and the derivative of that in `log(rate)`."""
-        source, neighbour, rate, _ = term
-        if neighbour in self.history.surges:
-            densities = self.history.surges[neighbour][self.ladder.searchsorted(rate)]
+        source, place, rate, _ = term
+        if place in self.history.surges:
+            densities = self.history.surges[place][self.ladder.searchsorted(rate)]
             return densities[self.events.rows].astype(float), np.zeros(self.size)
-        tick, (exposure, gradient) = self.clock.tick, self.exposure(source, neighbour, rate)
+        tick, (exposure, gradient) = self.clock.tick, self.exposure(source, place, rate)
         if rate == np.inf:
-            density = self.history.response(source, neighbour, rate, self.events) / exposure
+            density = self.history.response(source, place, rate, self.events) / exposure
             return density, np.zeros(self.size)
         peak = peak_density(rate, tick)
-        memory, aged = self.history.memories(source, neighbour, rate, self.events) * peak / exposure
+        memory, aged = self.history.memories(source, place, rate, self.events) * peak / exposure
         scaling = rate * np.exp(-rate * tick) / peak - gradient / exposure
         return memory, memory * scaling - rate * aged
 
@@ -121,7 +121,7 @@ class Likelihood:
     def rate_errors(self, estimate: IntensityFit) -> list[float]:
         """Of each term's log rate, by its observed information; infinite if that is not fitted."""
         inverse, errors = 1 / self.intensity(estimate), []
-        for term in (term for term in estimate.terms if term.neighbour < FLOOD):
+        for term in (term for term in estimate.terms if term.place < FLOOD):
             scores = term.triggered * self.density(term)[1] * inverse * (term.source != ANY)
             information = float(dot(scores, scores))
             errors.append(information**-0.5 if information > 1 else np.inf)
@@ -202,4 +202,4 @@ def mixtures(densities: np.ndarray, inverse: np.ndarray) -> np.ndarray:
 def alike(term: ExcitationTerm, other: ExcitationTerm) -> bool:
     """In a place that the other covers, and with delays at most two rungs of the ladder apart."""
     rungs = abs(np.log(term.rate / other.rate)) / np.log(LADDER_RATIO)
-    return other.neighbour in (term.neighbour, STORM) and rungs <= 2
+    return other.place in (term.place, STORM) and rungs <= 2

@@ -73,5 +73,5 @@ def _rates(
 ) -> np.ndarray:
     """What the terms would add at some moments, if they read this source of this history."""
     weights = [term.triggered / likelihood.exposure(*term[:3])[0] for term in terms]
-    responses = [history.response(source, term.neighbour, term.rate, at) for term in terms]
+    responses = [history.response(source, term.place, term.rate, at) for term in terms]
     return np.asarray(np.einsum("k,ki->i", weights, responses))

@@ -27,7 +27,7 @@ class Selection:
         sources = sources if spells is None else [ANY, *sources]
         history, events = likelihood.history, likelihood.events
         places = [0, 1] if len(history.reaches[1].heard) else [0]
-        self.candidates = [(source, near) for source in sources for near in places]
+        self.candidates = [(source, place) for source in sources for place in places]
         self.candidates += [(ANY, kind) for kind in history.surges]
         self.looks = len(places) * len(likelihood.ladder)  # at each source
         # Rows that repeat one event are one piece of evidence, not several (quasi-likelihood).
@@ -54,33 +54,33 @@ class Selection:
                 break
         return estimate
 
-    def rungs(self, source: int, near: int) -> np.ndarray:
+    def rungs(self, source: int, place: int) -> np.ndarray:
         """A source's densities for the whole ladder, which are kept while there is room."""
-        if (surges := self.likelihood.history.surges.get(near)) is not None:
+        if (surges := self.likelihood.history.surges.get(place)) is not None:
             return surges.take(self.likelihood.events.rows, 1).astype(float)
-        if (densities := self._rungs.get((source, near))) is None:
+        if (densities := self._rungs.get((source, place))) is None:
             likelihood, ladder = self.likelihood, self.likelihood.ladder
             densities = likelihood.history.memories(
-                source, near, ladder[0], likelihood.events, len(ladder)
+                source, place, ladder[0], likelihood.events, len(ladder)
             )[:-1]
-            densities *= likelihood.ladder_scales(source, near)[:, None]
+            densities *= likelihood.ladder_scales(source, place)[:, None]
             if densities.nbytes * len(self._rungs) < _KEPT_BYTES:
-                self._rungs[source, near] = densities
+                self._rungs[source, place] = densities
         return densities
 
     def screen(self, estimate: IntensityFit) -> list[tuple[float, int, int, int]]:
         """For each source and place, the rung of the ladder that would gain most, best first."""
         inverse, found = self.likelihood.size / self.likelihood.intensity(estimate), []
-        for source, near in self.candidates:
+        for source, place in self.candidates:
             progress.report("Fitting a site", 0)
-            gains = mixtures(self.rungs(source, near), inverse)[0]
+            gains = mixtures(self.rungs(source, place), inverse)[0]
             if gains.max() <= settings.LOG_KEEP_GAIN * settings.LOG_ENTRY_SHARE:  # most do
                 continue
-            gains[self.tried[source, near]] = 0
+            gains[self.tried[source, place]] = 0
             rung = int(gains.argmax())
             least = self.needed(estimate, source) * settings.LOG_ENTRY_SHARE + self.crowding
             if gains[rung] > least * self.dispersion:
-                found.append((float(gains[rung]), source, near, rung))
+                found.append((float(gains[rung]), source, place, rung))
         return sorted(found, reverse=True)
 
     def needed(self, estimate: IntensityFit, source: int) -> float:
@@ -101,14 +101,14 @@ class Selection:
         link that is passed over enters in the next round.
         """
         likelihood, room = self.likelihood, len(estimate.terms) + settings.LOG_ENTRANTS
-        for gain, source, near, rung in screened:
-            term = ExcitationTerm(source, near, likelihood.ladder[rung], 0.0)
-            density = self.rungs(source, near)[rung].copy()
+        for gain, source, place, rung in screened:
+            term = ExcitationTerm(source, place, likelihood.ladder[rung], 0.0)
+            density = self.rungs(source, place)[rung].copy()
             inverse = likelihood.size / likelihood.intensity(estimate)
             left, share = mixtures(density[None], inverse)[:, 0].tolist()
             if left < gain * settings.LOG_GAIN_LEFT and source != ANY:
                 continue
-            self.tried[source, near].append(rung)
+            self.tried[source, place].append(rung)
             terms = [old._replace(triggered=old.triggered * (1 - share)) for old in estimate.terms]
             estimate = replace(
                 estimate,

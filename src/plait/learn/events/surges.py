@@ -1,6 +1,6 @@
 """Surges: rises in all sites' rates that no one source explains, and which the tests allow for.
 
-A term for one has the source `ANY`, and its kind in place of `neighbour`. Its densities are
+A term for one has the source `ANY`, and its kind as its `place`. Its densities are
 `(rungs, rows)`, for the ladder and the log's rows, and integrate to 1 over time and entities.
 """
 

@@ -188,3 +188,10 @@ def test_the_same_moments_in_another_zone_give_the_same_answers(zone, tmp_path):
         here.update(table.iloc[row])
         there.update(elsewhere.iloc[row])
     assert there.log_likelihood == pytest.approx(here.log_likelihood)
+
+
+def test_booleans_and_their_text_are_the_same_statuses():
+    frame = pd.DataFrame({"x": [True, False, True] * 9, "y": [1, 2, 3] * 9})
+    text = plait.read_table(frame)
+    for model in plait.fit(frame).model, plait.fit(text).model:
+        assert model.log_likelihood(frame) == model.log_likelihood(text)

@@ -354,9 +354,13 @@ class _Labels(_Reader):
         return np.array([*map(positions.get, labels), -1], np.int32)[which]
 
     def fallback_code(self, site: int, label: Any) -> int | None:
-        """The code of a cell that is no status: a marker of holes, or a count not seen before."""
+        """The code of a cell that is no status: a marker of holes, a boolean that a file spells
+        as text, or a count not seen before."""
         if self.schema.is_marker(label):
             return -1
+        texts = [str(status).lower() for status in self.spec.statuses[site]]
+        if (text := str(label).lower()) in ("true", "false") and texts.count(text) == 1:
+            return texts.index(text)
         is_count = self.spec.sites[site] in self.schema.counts
         return nearest_count(self.spec.statuses[site], checks.plain(label)) if is_count else None
 

@@ -55,7 +55,7 @@ def random_case(seed, ties=True):
     terms = [
         Excitation(
             int(rng.integers(-1, 3)), int(rng.integers(3)), rng.random() < 0.5, rate, rng.random()
-        )
+        )._replace(coincides=bool(rate > 1.6))
         for rate in rng.uniform(0.02, 2, 6)
     ]
     terms += [Excitation(0, 1, rng.random() < 0.5, np.inf, 0.3)] * bool(tick)
@@ -99,7 +99,7 @@ def test_why_matches_brute_force(seed):
         rates = np.array(
             [[brute_rate(hawkes, t, row, event) for row in rows] for t in hawkes.excitations]
         )
-        spells = np.array([term.source == ANY for term in hawkes.excitations])
+        spells = np.array([term.source == ANY or term.coincides for term in hawkes.excitations])
         level = (
             hawkes.levels[event.alarm, event.device]
             * hawkes.profiles[event.alarm, int(event.time // 2 % 24)]
@@ -211,7 +211,9 @@ def test_links_delays_and_causes_are_found():
 
 @pytest.mark.parametrize("name", NUISANCES)
 def test_a_nuisance_makes_no_link(name):
-    assert fitted(NUISANCES[name](np.random.default_rng(1))).links.empty
+    fit = fitted(log := NUISANCES[name](np.random.default_rng(1)))
+    assert fit.links.empty
+    assert "bad days" in name or fit.why(log).cause.isna().all()
 
 
 def test_a_source_on_a_timetable_keeps_its_true_link_alone():
@@ -219,8 +221,9 @@ def test_a_source_on_a_timetable_keeps_its_true_link_alone():
     jobs = scheduled(rng, 0, 7200, 30)
     set_off = jobs.sample(frac=0.5, random_state=0).assign(alarm=1)
     set_off["time"] += rng.geometric(1 / 60, len(set_off))
-    fit = fitted(pd.concat([quiet(rng), jobs, set_off, scheduled(rng, 2, 7500, 30)]))
+    fit = fitted(log := pd.concat([quiet(rng), jobs, set_off, scheduled(rng, 2, 7500, 30)]))
     assert pairs(fit.links) == {(0, 1)}
+    assert fit.model.chance_by(log, 2, 900, at=20 * DAY + 7230).mean() > 0.5  # it still warns
     assert "0 -> 2" in next(note for note in fit.notes if "timetable" in note)
 
 

@@ -194,7 +194,7 @@ def fit_events(
         repeats,
         sum(site.log_likelihood for site in learned.sites),
         all(site.converged for site in learned.sites),
-        (*events.notes, *_notes(events, clock, hawkes, echoes, repeats, learned.coinciding)),
+        (*events.notes, *_notes(events, clock, hawkes, echoes, repeats)),
         len(events),
     )
 
@@ -239,12 +239,7 @@ def _link_table(
 
 
 def _notes(
-    events: Events,
-    clock: LogCalendar,
-    hawkes: Hawkes,
-    echoes: pd.DataFrame,
-    repeats: pd.DataFrame,
-    coinciding: list[Evidence],
+    events: Events, clock: LogCalendar, hawkes: Hawkes, echoes: pd.DataFrame, repeats: pd.DataFrame
 ) -> list[str]:
     notes = [
         "Delays are in seconds." if events.dated else "Delays are in the unit of the log's times."
@@ -273,7 +268,8 @@ def _notes(
             f"Set aside {counted(len(echoes), 'faint reverse')} of stronger links, such as late "
             f"time stamps make: {some(map('{} -> {}'.format, echoes.source, echoes.target), 4)}."
         )
-    if named := [f"{hawkes.sites[k.source]} -> {hawkes.sites[k.target]}" for k in coinciding]:
+    pairs = dict.fromkeys(term[:2] for term in hawkes.excitations if term.coincides)
+    if named := [f"{hawkes.sites[a]} -> {hawkes.sites[b]}" for a, b in pairs if a != b]:
         notes.append(
             f"Set aside {counted(len(named), 'link')} that a timetable, a poll or a shared spell "
             f"explains as well: {some(named, 4)}."

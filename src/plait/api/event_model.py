@@ -16,7 +16,7 @@ from plait.infer.events.history import EventHistory
 from plait.infer.events.triggers import likeliest_triggers, roots_of
 from plait.io.reader.logs import positions_among, read_events
 from plait.model import checks
-from plait.model.hawkes import ANY, Hawkes, mean_delay
+from plait.model.hawkes import Hawkes, mean_delay
 from plait.plan.memory import require_room
 from plait.text import counted, listing
 
@@ -131,9 +131,7 @@ class EventModel(checks.Immutable):
         save(self, path)
 
     def __repr__(self) -> str:
-        pairs = {
-            term[:2] for term in self._hawkes.excitations if term.source not in (ANY, term.target)
-        }
+        pairs = {term[:2] for term in self._hawkes.excitations if term.is_link}
         return (
             f"EventModel of {counted(len(self.sites), 'site')} on "
             f"{entity_count(len(self.entities))}, with {counted(len(pairs), 'link')}"
@@ -142,7 +140,7 @@ class EventModel(checks.Immutable):
     def _horizon(self) -> float:
         """Twice the slowest delay among the main links, rounded: time for most of them to act."""
         hawkes = self._hawkes
-        links = [term for term in hawkes.excitations if term.source not in (ANY, term.target)]
+        links = [term for term in hawkes.excitations if term.is_link]
         strongest = max((term.weight for term in links), default=0)
         delays = [mean_delay(t.rate, hawkes.tick) for t in links if t.weight >= strongest / 4]
         return round_duration(2 * max([*delays, hawkes.tick]) or 1, self._dated)

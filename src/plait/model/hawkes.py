@@ -1,7 +1,7 @@
 """A Hawkes process on a graph of entities: the arrays behind a model of a log."""
 
 import hashlib
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -57,6 +57,20 @@ class Excitation(NamedTuple):
     neighbour: bool  # on a neighbouring entity, rather than on its own
     rate: float  # of the exponential delay; infinite for the same tick
     weight: float
+    coincides: bool = False  # as on a shared timetable: it helps a forecast, and is no cause
+
+    @property
+    def is_cause(self) -> bool:
+        return self.source != ANY and not self.coincides
+
+    @property
+    def is_link(self) -> bool:
+        return self.is_cause and self.source != self.target
+
+
+def columns_of(excitations: Sequence[Excitation]) -> np.ndarray:
+    """Their sources, targets, places, rates and weights."""
+    return np.reshape([term[:5] for term in excitations], (-1, 5)).T
 
 
 def peak_density(rate: np.ndarray | float, tick: float) -> np.ndarray:

@@ -18,7 +18,6 @@ from plait.infer.events.live import Alert, LiveLog, Recollection
 from plait.io.reader.known import Spellings
 from plait.io.reader.log_stream import LogRow, LogRowReader
 from plait.io.reader.options import Options
-from plait.model.hawkes import ANY
 from plait.text import some
 
 _MAX_NEW_ENTITIES = 10_000
@@ -78,7 +77,7 @@ class LogWatcher:
         if targets := alerting.targets():
             return {sites.index(inputs.find(name, sites, "site")): bar for name, bar in targets}
         terms = self.model._hawkes.excitations
-        linked = sorted({term.target for term in terms if term.source not in (ANY, term.target)})
+        linked = sorted({term.target for term in terms if term.is_link})
         return dict.fromkeys(linked, alerting.usual)
 
     def take(self, line: str, number: int) -> None:

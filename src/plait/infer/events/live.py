@@ -9,7 +9,7 @@ import numpy as np
 from plait.infer.events.corrections import chances_of, marks_for
 from plait.infer.events.records import faded_span, panel, pooled, readiness
 from plait.infer.events.risk import Risk
-from plait.model.hawkes import ANY, Hawkes, hours_of, peak_density
+from plait.model.hawkes import ANY, Hawkes, columns_of, hours_of, peak_density
 
 _CACHED_BYTES = 2**28
 _NEVER = -1e290  # a time; infinity would make NaN of a rate of 0, and has no place in JSON
@@ -63,7 +63,8 @@ class LiveLog:
             np.array([*thresholds], int),
             np.array([*thresholds.values()]),
         )
-        source, target, neighbour, rate, self._weights = np.reshape(hawkes.excitations, (-1, 5)).T
+        source, target, neighbour, rate, self._weights = columns_of(hawkes.excitations)
+        self._causes = np.array([t.source if t.is_cause else ANY for t in hawkes.excitations], int)
         self._sources, self._instant = source.astype(np.int64), rate == np.inf
         self._rates = np.where(self._instant, 0, rate)
         self._peaks = self._weights * peak_density(rate, hawkes.tick)
@@ -164,9 +165,10 @@ class LiveLog:
             tied = (gaps == 0) * past.counts[heard][:, sources] * (sources != ANY)
             older = np.maximum(self._faded(heard, time)[:, terms] - tied, 0) * np.exp(rates * tick)
             parts = scales * np.where(instant, tied, older)
-            total, background = total + parts.sum(), background + parts[:, sources == ANY].sum()
+            causes = self._causes[terms]
+            total, background = total + parts.sum(), background + parts[:, causes == ANY].sum()
             latest = scales * np.exp(-rates * np.maximum(gaps - tick, 0)) * ((gaps == 0) == instant)
-            latest = latest @ ((sources[:, None] == sources) & (sources != ANY))
+            latest = latest @ ((causes[:, None] == causes) & (causes != ANY))
             place, term = divmod(int(latest.argmax()), len(terms))
             cell = heard[place], sources[term]
             best = max(best, (latest[place, term], int(past.rows[cell]), int(past.roots[cell])))
@@ -200,7 +202,7 @@ class LiveLog:
         )
         alerts = []
         for goal in np.flatnonzero(high & (time - warned > self.within)):
-            by_site = self._sources[risk.terms, None] == np.arange(len(self.hawkes.sites))
+            by_site = self._causes[risk.terms, None] == np.arange(len(self.hawkes.sites))
             parts = (coefficients[-1, goal] * memories[goal]) @ by_site
             place, cause = np.unravel_index(parts.argmax(), parts.shape)
             found = int(cause), int(near[place]), int(self.past.rows[near[place], cause])

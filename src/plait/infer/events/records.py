@@ -25,7 +25,7 @@ def track_record(
     spontaneous = hawkes.levels[site, at.entities] * faded_span(
         at.times - history.first_times[at.entities], fading
     )
-    for source, _, neighbour, rate, weight in hawkes.by_target[site]:
+    for source, _, neighbour, rate, weight, _ in hawkes.by_target[site]:
         every, waiting = (history.remaining_at(source, neighbour, r, at) for r in (fading, rate))
         triggered += weight * (every - waiting).clip(0)
     return history.remaining_at(site, False, fading, at), spontaneous, triggered

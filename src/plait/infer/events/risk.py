@@ -15,7 +15,7 @@ from plait import progress
 from plait.infer.events.corrections import chances_of, marks_for
 from plait.infer.events.history import EventHistory, Stream
 from plait.infer.events.records import common_factors, readiness, track_record
-from plait.model.hawkes import ANY, Hawkes
+from plait.model.hawkes import ANY, Hawkes, columns_of
 from plait.ragged import owners, starts_of
 
 _MAX_HOPS = 3  # a cascade over more neighbours than this is left out
@@ -37,7 +37,7 @@ class Risk:
         self.hawkes, self.horizons = hawkes, horizons
         self.terms = _upstream(hawkes, set(sites.tolist()))
         excitations = [hawkes.excitations[i] for i in self.terms]
-        source, target, neighbour, rate, weight = np.reshape(excitations, (-1, 5)).T
+        source, target, neighbour, rate, weight = columns_of(excitations)
         near = _nearby(hawkes, entities, _MAX_HOPS if neighbour.any() else 0)
         self.starts, self.entities, goal = near.indptr, near.indices, owners(near.indptr)
         mean_over_neighbours = _neighbour_means(hawkes, goal, self.entities)

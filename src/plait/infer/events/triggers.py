@@ -7,7 +7,7 @@ import pandas as pd
 
 from plait import progress
 from plait.infer.events.history import EventHistory, Stream
-from plait.model.hawkes import ANY, Excitation, Hawkes, hours_of, peak_density
+from plait.model.hawkes import Excitation, Hawkes, hours_of, peak_density
 
 _PAIRS_AT_ONCE = 4_000_000  # of an event and a neighbour, so that a hub needs no more memory
 
@@ -27,15 +27,15 @@ def likeliest_triggers(hawkes: Hawkes, history: EventHistory) -> tuple[np.ndarra
         )
         groups: dict[tuple[int, bool, bool], list[Excitation]] = {}
         for term in excitations:
-            groups.setdefault((term.source, term.neighbour, term.rate == np.inf), []).append(term)
+            if term.is_cause:
+                key = term.source, term.neighbour, term.rate == np.inf
+                groups.setdefault(key, []).append(term)
         triggered = np.zeros(len(best))
-        for term in excitations:  # a busy spell has no one trigger, so it counts as spontaneous
-            rate = best if term.source == ANY else triggered
+        for term in excitations:  # a busy spell or a timetable counts as spontaneous
+            rate = triggered if term.is_cause else best
             rate += term.weight * history.response(term.source, term.neighbour, term.rate, at)
         total, rows = best + triggered, np.full(len(best), -1)
         for (source, neighbour, same_tick), terms in groups.items():
-            if source == ANY:
-                continue
             events, sources, gaps, shares = history.latest(source, neighbour, at, same_tick)
             rates = shares * sum(_rate_after(term, gaps, hawkes.tick) for term in terms)
             order = np.flatnonzero(rates > best[events])

@@ -21,17 +21,19 @@ class Excitation(Record):
     rate: Positive | None  # None for the same tick
     weight: Amount
     neighbour: bool = False
+    coincides: bool = False
 
     @classmethod
     def of(cls, term: hawkes.Excitation) -> Self:
         source = None if term.source == hawkes.ANY else int(term.source)
         rate = None if term.rate == np.inf else float(term.rate)
-        return cls(source, int(term.target), rate, float(term.weight), bool(term.neighbour))
+        flags = bool(term.neighbour), bool(term.coincides)
+        return cls(source, int(term.target), rate, float(term.weight), *flags)
 
     def build(self) -> hawkes.Excitation:
         source = hawkes.ANY if self.source is None else self.source
         return hawkes.Excitation(
-            source, self.target, self.neighbour, self.rate or np.inf, self.weight
+            source, self.target, self.neighbour, self.rate or np.inf, self.weight, self.coincides
         )
 
 

@@ -50,7 +50,6 @@ class HawkesFit(NamedTuple):
     delays: tuple[float, ...]  # that were screened, rising
     links: list[Evidence]  # a site's link to itself among them
     echoes: list[Evidence]
-    coinciding: list[Evidence]
 
 
 def learn_log(
@@ -77,14 +76,15 @@ def learn_log(
         retest = partial(_with_ties, history, clock, ladder, spells, instant)
         found = spread(retest, [*enumerate(found)], executor, "Checking ties")
         links, echoes, coinciding = _believed(found, history, int(allowed.sum()), alpha)
+    kept = links + echoes + coinciding
     jobs = [
-        (site, estimate, {ANY, *(link.source for link in links + echoes if link.target == site)})
+        (site, estimate, [link for link in kept if link.target == site])
         for site, (estimate, _) in enumerate(found)
     ]
     fits = spread(partial(_finish, history, clock, ladder), jobs, executor, "Fitting delays")
     fits = _with_pooled_rates(fits)
     levels = _levels(np.array([fit.spontaneous for fit in fits]), clock)
-    return HawkesFit(fits, levels, tuple((1 / ladder[::-1]).tolist()), links, echoes, coinciding)
+    return HawkesFit(fits, levels, tuple((1 / ladder[::-1]).tolist()), links, echoes)
 
 
 def _believed(
@@ -234,14 +234,15 @@ def _finish(
     history: EventHistory,
     clock: LogCalendar,
     ladder: np.ndarray,
-    job: tuple[int, IntensityFit, set[int]],
+    job: tuple[int, IntensityFit, list[Evidence]],
 ) -> SiteFit:
     """Refit a site on the sources that passed. Floods become spells, and storms spontaneous."""
-    site, found, sources = job
+    site, found, links = job
+    coincides = {ANY: False} | {link.source: link.coincides for link in links}
     likelihood = Likelihood(history, clock, ladder, site)
     counts: dict[tuple[int, int, float], float] = defaultdict(float)
     for source, place, rate, triggered in found.terms:
-        if source in sources:
+        if source in coincides:
             counts[source, 0 if place == FLOOD else place, rate] += triggered
     kept = [ExcitationTerm(*key, triggered) for key, triggered in counts.items()]
     estimate = likelihood.maximized(likelihood.adding(found.keeping([]), kept))
@@ -249,10 +250,10 @@ def _finish(
         likelihood.with_new_profile(estimate), range(len(estimate.terms))
     )
     excitations = [
-        Excitation(term.source, site, bool(term.place), term.rate, term.triggered / exposure)
-        for term in estimate.terms
-        if term.place < FLOOD
-        for exposure in likelihood.exposure(*term[:3])[:1]
+        Excitation(source, site, bool(place), rate, triggered / exposure, coincides[source])
+        for source, place, rate, triggered in estimate.terms
+        if place < FLOOD
+        for exposure in likelihood.exposure(source, place, rate)[:1]
     ]
     spontaneous = np.zeros(history.entity_count)
     spontaneous[likelihood.entities] = estimate.spontaneous

@@ -34,7 +34,8 @@ def only_coincides(likelihood: Likelihood, null: IntensityFit, terms: list[Excit
     if repeats and main.rate < likelihood.ladder[0]:  # slower than any that is screened: a trend
         return True
     placebos = _shifted(likelihood, terms, main.rate)
-    if repeats and main.triggered > settings.LOG_MIRRORED_SHARE * likelihood.size:
+    strong = main.triggered > settings.LOG_MIRRORED_SHARE * likelihood.size
+    if repeats and strong and main.source != likelihood.site:
         placebos = chain(placebos, [_mirrored(likelihood, terms)])
     for rates, logged in placebos:
         weights = logged / logged.sum(0).clip(1)
@@ -49,6 +50,8 @@ def only_coincides(likelihood: Likelihood, null: IntensityFit, terms: list[Excit
 def _shifted(likelihood: Likelihood, terms: list[ExcitationTerm], rate: float) -> Iterator[Placebo]:
     history, events, clock = likelihood.history, likelihood.events, likelihood.clock
     for period in clock.periods:
+        if terms[0].source == likelihood.site and period * likelihood.ladder[0] < 1:
+            continue  # an alarm may well flap for longer than this
         shift = period * max(np.ceil(settings.LOG_PLACEBO_DELAYS / rate / period), 1)
         times = events.times + np.array([[-shift], [shift]])
         moved = [events._replace(times=row) for row in times]

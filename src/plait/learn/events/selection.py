@@ -185,9 +185,7 @@ class Selection:
         for source in sorted({term.source for term in estimate.terms} - {ANY}):
             null, p_values[source] = self.p_value(estimate, source)
             terms = [term for term in estimate.terms if term.source == source]
-            coinciding[source] = source != self.likelihood.site and only_coincides(
-                self.likelihood, null, terms
-            )
+            coinciding[source] = only_coincides(self.likelihood, null, terms)
         for source in sorted(p_values, key=p_values.__getitem__, reverse=True):
             if p_values[source] < settings.LOG_CERTAIN:
                 break

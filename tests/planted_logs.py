@@ -69,7 +69,13 @@ def _two_kinds(rng, when):
     return log[(log.alarm > 1) | when(log.device, log.time // 3600)]
 
 
+def _drifting_poll(rng):
+    log, polls = quiet(rng, 9000), rng.integers(280, 320, size=9000).cumsum()
+    return log.assign(time=polls[polls.searchsorted(log.time)] + 2 * log.alarm)
+
+
 NUISANCES = {
+    "drifting poll": _drifting_poll,
     "nightly jobs": lambda rng: pd.concat(
         [quiet(rng), scheduled(rng, 0, 7200, 30), scheduled(rng, 1, 7500, 30)]
     ),

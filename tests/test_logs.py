@@ -227,6 +227,15 @@ def test_a_source_on_a_timetable_keeps_its_true_link_alone():
     assert "0 -> 2" in next(note for note in fit.notes if "timetable" in note)
 
 
+def test_a_trigger_that_strikes_every_device_at_once_keeps_its_link():
+    rng = np.random.default_rng(0)
+    dips = (
+        quiet(rng, 15, 1).drop(columns="device").merge(pd.DataFrame({"device": range(20)}), "cross")
+    )
+    trips = dips.assign(alarm=1, time=dips.time + rng.geometric(1 / 30, len(dips)))
+    assert pairs(fitted(pd.concat([quiet(rng), dips, trips])).links) == {(0, 1)}
+
+
 def test_feedback_between_sites_that_repeat_is_no_shared_spell():
     links = [
         (a, b, chance, 60, False) for (a, b), chance in np.ndenumerate([[0.3, 0.4], [0.15, 0.3]])

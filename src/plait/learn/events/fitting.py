@@ -28,7 +28,7 @@ class Evidence(NamedTuple):
     p_value: float
     triggered: float  # of the target's events that the source triggers after some delay
     ties: float  # of the target's events that share their tick with one of the source's
-    coincides: bool  # the source foretells the target as well from another day, or backwards
+    coincides: bool  # the source foretells the target as well from another time or entity
 
 
 Searched = tuple[IntensityFit, list[Evidence]]

@@ -1,4 +1,4 @@
-"""Placebo tests: does a source foretell its target as well from another day, or backwards?
+"""Placebo tests: does a source foretell its target as well from another time or entity?
 
 Scheduled jobs, polls, working days and shared bad spells all put two sites at the same times
 without any link. A true trigger foretells nothing once it is moved by whole days.
@@ -31,12 +31,14 @@ def only_coincides(likelihood: Likelihood, null: IntensityFit, terms: list[Excit
     # Feedback works backwards too. But only a shared spell makes the target follow itself alike.
     repeats = any(term.source == likelihood.site and alike(main, term) for term in null.terms)
     repeats = repeats or rivals(likelihood.density(main._replace(source=likelihood.site))[0])
-    if repeats and main.rate < likelihood.ladder[0]:  # slower than any that is screened: a trend
+    slow = main.rate < likelihood.ladder[0]  # beyond any that is screened, so perhaps a trend
+    if repeats and slow:
         return True
     placebos = _shifted(likelihood, terms, main.rate)
-    strong = main.triggered > settings.LOG_MIRRORED_SHARE * likelihood.size
-    if repeats and strong and main.source != likelihood.site:
-        placebos = chain(placebos, [_mirrored(likelihood, terms)])
+    if main.source != likelihood.site:
+        placebos = chain(placebos, _elsewhere(likelihood, terms, own))
+        if slow or (repeats and main.triggered > settings.LOG_MIRRORED_SHARE * likelihood.size):
+            placebos = chain(placebos, [_mirrored(likelihood, terms)])
     for rates, logged in placebos:
         weights = logged / logged.sum(0).clip(1)
         # The two are exchangeable if there is no link, so each gap has either sign alike.
@@ -57,6 +59,22 @@ def _shifted(likelihood: Likelihood, terms: list[ExcitationTerm], rate: float) -
         moved = [events._replace(times=row) for row in times]
         rates = [_rates(likelihood, terms, history, terms[0].source, at) for at in moved]
         yield np.array(rates), clock.windows.ravel().searchsorted(times, "right") % 2
+
+
+def _elsewhere(
+    likelihood: Likelihood, terms: list[ExcitationTerm], own: np.ndarray
+) -> Iterator[Placebo]:
+    """On the entities with the nearest counts of the source, for a poll of no fixed period."""
+    history, events, source = likelihood.history, likelihood.events, terms[0].source
+    counts = np.bincount(history[source].entities, minlength=history.entity_count)
+    order = np.argsort(counts, stable=True)
+    ranks = np.argsort(order)[events.entities] + np.array([[-1], [1]])
+    moved = [events._replace(entities=order.take(row, mode="clip")) for row in ranks]
+    rates = np.array([_rates(likelihood, terms, history, source, at) for at in moved])
+    logged = (ranks >= 0) & (ranks < len(order))
+    # A trigger that strikes all the entities at once is its own placebo, which shows nothing.
+    if np.minimum(own, (rates * logged).max(0)).sum() < settings.LOG_PLACEBO_SHARE * own.sum():
+        yield rates, logged
 
 
 def _mirrored(likelihood: Likelihood, terms: list[ExcitationTerm]) -> Placebo:

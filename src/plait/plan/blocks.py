@@ -28,7 +28,7 @@ from plait.ragged import starts_of
 
 TIME_BUDGET = SECOND  # nanoseconds that method="auto" spends on blocks that are dear for their size
 CHEAP_CELL = 10e3  # a block is always exact if it costs fewer nanoseconds than this for each cell
-_NARROW = 128  # and, in a fit, has at most these states: sampling is quicker for a wider one
+_NARROW = 128  # and has at most these states, if many steps of a fit share the budget
 AUTO_MEMORY = 2e9  # bytes that method="auto" gives one block
 STORED_ENTRIES = 2**25  # a block whose messages have more keeps only checkpoints
 # The cost of each verb in forward passes: on the tape, and in tiles.
@@ -96,7 +96,7 @@ class HiddenBlocks:
         """Which blocks method="auto" takes exactly: the cheap, then others, cheapest first."""
         fits = sizes <= min(AUTO_MEMORY, memory_limit())
         chosen = fits & (costs <= min(effort, 2) * CHEAP_CELL * self.cell_counts)
-        if self.verb == Verb.COUNTS:
+        if self.verb == Verb.COUNTS and budget < TIME_BUDGET:
             chosen &= self.needs[:, MESSAGE] <= _NARROW
         dear = np.flatnonzero(fits & ~chosen)
         dear = dear[np.argsort(costs[dear], kind="stable")]

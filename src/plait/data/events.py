@@ -190,7 +190,9 @@ class Events:
 
     def _round_step(self, ends: np.ndarray) -> float:
         if not len(lengths := (ends - self.times)[ends > self.times]):
-            raise InputError("the log has no intervals to choose a step by; give `step=`")
+            raise InputError(
+                "the log has no intervals to choose a step by; give `step=`, or read it with `end=`"
+            )
         return round_duration(float(np.median(lengths)) / 2, self.dated)
 
     def _statuses(

@@ -38,6 +38,8 @@ def test_the_federal_funds_rate(real_data):
 def test_elk(real_data):
     elk = [track for _, track in pd.read_csv(real_data / "studies" / "elk_steps.csv").groupby("ID")]
     emission = {"step": "gamma", "angle": "von_mises"}
+    fit = plait.fit_hmm(elk, 2, emission, inputs="dist_water")
+    assert_allclose(fit.model.emission["step"].means, [0.355, 3.36], rtol=0.015)
     fit = plait.fit_hmm(elk, 2, emission, inputs="dist_water", prior=0)
     assert_allclose(fit.model.emission["step"].means, [0.355, 3.36], rtol=0.01)
     slopes = fit.model.slopes["dist_water"]

@@ -358,9 +358,10 @@ class _Labels(_Reader):
         as text, or a count not seen before."""
         if self.schema.is_marker(label):
             return -1
-        texts = [str(status).lower() for status in self.spec.statuses[site]]
-        if (text := str(label).lower()) in ("true", "false") and texts.count(text) == 1:
-            return texts.index(text)
+        if (text := str(label).lower()) in ("true", "false"):
+            texts = [str(status).lower() for status in self.spec.statuses[site]]
+            if texts.count(text) == 1:
+                return texts.index(text)
         is_count = self.spec.sites[site] in self.schema.counts
         return nearest_count(self.spec.statuses[site], checks.plain(label)) if is_count else None
 

@@ -167,8 +167,11 @@ def _why_of_log(
     with bars.working():
         table = model.why(events)
     roots, causes = table["root"].to_numpy(), table["cause"].to_numpy(np.int64, na_value=-1)
-    heads, _ = ranked_incidents(roots, events.site_codes, events.entity_codes)
-    root = int(heads[0] if row is None else roots[row])
+    if row is None:
+        heads, _ = ranked_incidents(roots, events.site_codes, events.entity_codes)
+        root = int(heads[0])
+    else:
+        root = int(roots[row])
     members = np.flatnonzero(roots == root)
     table = outputs.beside({"row": np.arange(len(table))}, dict(table.items()))
     if target or as_json:

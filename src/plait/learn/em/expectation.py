@@ -39,19 +39,19 @@ EStep = Callable[[Spec], Expected]
 class _Share:
     """Some of the sequences. Its plan is made where it runs, and does not travel."""
 
-    def __init__(self, coded: Coded, method: str, steps: int) -> None:
-        self._coded, self._method, self._steps = coded, method, steps
+    def __init__(self, coded: Coded, method: str, shared_by: int) -> None:
+        self._coded, self._method, self._shared_by = coded, method, shared_by
         self._planned: tuple[Plan, Coded] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Share, (self._coded, self._method, self._steps)
+        return _Share, (self._coded, self._method, self._shared_by)
 
     def expect(
         self, spec: Spec, carried: Carried | None = None, seed: int = 0, scored: bool = True
     ) -> Expected:
         if self._planned is None:
             read = replace(self._coded, measurements=readings(spec, self._coded))
-            budget = TIME_BUDGET * min(growth(read.codes.size) / self._steps, 1)
+            budget = TIME_BUDGET * min(growth(read.codes.size) / self._shared_by, 1)
             plan = make_plan(spec, self._coded, Verb.COUNTS, self._method, budget=budget)
             self._planned = plan, read
         # The same draws each time keep it a function of the parameters.
@@ -94,15 +94,15 @@ class Expectation:
         method: str = "auto",
         executor: Any = None,
         split: bool = True,
-        steps: int = 1,
+        shared_by: int = 1,
     ) -> None:
-        """So many `steps` share the time that one question may spend on exact blocks."""
+        """One question's time for exact blocks is `shared_by` so many E-steps."""
         self._executor = executor
         shares = int(np.clip(coded.codes.size // _SHARE_CELLS, 1, _MOST_SHARES if split else 1))
         cuts = np.unique(coded.starts.searchsorted(np.linspace(0, coded.rows, shares + 1)))
         parts = [_part(coded, coded.starts[a : b + 1]) for a, b in pairwise(cuts)]
         self._shares = [
-            _Share(part, method, steps) for part in (parts if len(parts) > 1 else [coded])
+            _Share(part, method, shared_by) for part in (parts if len(parts) > 1 else [coded])
         ]
 
     def __call__(self, spec: Spec) -> Expected:

@@ -36,19 +36,23 @@ def find_clock(times: np.ndarray, dated: bool) -> LogCalendar:
     windows[:, 1] += tick
     gains = {day: _cycle_gain(times, LogCalendar(tick, windows, day)) for day in _DAYS}
     day = 86400.0 if dated else max(gains, key=gains.__getitem__)
-    cyclic, length = gains[day] > settings.LOG_CYCLE_GAIN, np.ptp(windows)
-    days = [day] if cyclic or dated else []
-    if (
-        not dated
-    ):  # an hourly job can pass for a day in some other unit, so the longest is tried too
-        days += sorted(day for day in _DAYS if 2 * day <= length)[-1:]
-    lengths = sorted({day * factor for day in days for factor in (1 / HOURS, 1, 7)})
-    periods = tuple(period for period in lengths if tick < period < length / 2)
+    cyclic = gains[day] > settings.LOG_CYCLE_GAIN
+    periods = _periods(day if cyclic or dated else 0.0, dated, tick, np.ptp(windows))
     if not cyclic:
         return LogCalendar(tick, windows, 0.0, periods=periods)
     clock = LogCalendar(tick, windows, day, periods=periods)
     counts = np.bincount(hours_of(times, day), minlength=HOURS)
     return clock._replace(profile=shrunk_ratios(counts, clock.hours * len(times) / clock.span))
+
+
+def _periods(day: float, dated: bool, tick: float, length: float) -> tuple[float, ...]:
+    """The hours, days and weeks that the log can show. `day` is 0 if its length is unknown."""
+    days = [day]
+    if not dated:
+        # An hourly job can pass for a day in some other unit, so the longest is tried too.
+        days += sorted(other for other in _DAYS if 2 * other <= length)[-1:]
+    periods = sorted({day * factor for day in days for factor in (1 / HOURS, 1, 7)})
+    return tuple(period for period in periods if tick < period < length / 2)
 
 
 def _tick(distinct: np.ndarray) -> float:

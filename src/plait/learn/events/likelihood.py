@@ -42,6 +42,9 @@ class IntensityFit:
     log_likelihood: float = -np.inf
     converged: bool = True
 
+    def positions_of(self, source: int) -> list[int]:
+        return [i for i, term in enumerate(self.terms) if term.source == source]
+
     def keeping(self, positions: list[int]) -> "IntensityFit":
         terms, densities = (
             [self.terms[i] for i in positions],

@@ -18,15 +18,16 @@ from plait.learn.optimize import dot
 Placebo = tuple[np.ndarray, np.ndarray]
 
 
-def only_coincides(likelihood: Likelihood, null: IntensityFit, terms: list[ExcitationTerm]) -> bool:
-    """Whether a placebo does about as well as a source's `terms`, which the `null` fit lacks."""
-    main, total = max(terms, key=lambda term: term.triggered), sum(t.triggered for t in terms)
-    own = _rates(likelihood, terms, likelihood.history, main.source, likelihood.events)
-    intensity = likelihood.intensity(null)
+def only_coincides(likelihood: Likelihood, null: IntensityFit, link: IntensityFit) -> bool:
+    """Whether a placebo does about as well as one source's terms, which the `null` fit lacks."""
+    terms, counts = link.terms, [term.triggered for term in link.terms]
+    main, total = terms[np.argmax(counts)], sum(counts)
+    own, intensity = np.einsum("k,ki->i", counts, link.densities), likelihood.intensity(null)
+    inverse = likelihood.size / intensity
+    least = settings.LOG_PLACEBO_SHARE * mixtures(own[None] / total, inverse)[1, 0]
 
     def rivals(density: np.ndarray) -> bool:
-        shares = mixtures(np.array([own / total, density]), likelihood.size / intensity)[1]
-        return bool(shares[1] > settings.LOG_PLACEBO_SHARE * shares[0])
+        return bool(mixtures(density[None], inverse)[1, 0] > least)
 
     # Feedback works backwards too. But only a shared spell makes the target follow itself alike.
     repeats = any(term.source == likelihood.site and alike(main, term) for term in null.terms)

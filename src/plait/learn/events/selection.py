@@ -184,8 +184,8 @@ class Selection:
         p_values, coinciding = {}, {}
         for source in sorted({term.source for term in estimate.terms} - {ANY}):
             null, p_values[source] = self.p_value(estimate, source)
-            terms = [term for term in estimate.terms if term.source == source]
-            coinciding[source] = only_coincides(self.likelihood, null, terms)
+            link = estimate.keeping(estimate.positions_of(source))
+            coinciding[source] = only_coincides(self.likelihood, null, link)
         for source in sorted(p_values, key=p_values.__getitem__, reverse=True):
             if p_values[source] < settings.LOG_CERTAIN:
                 break
@@ -195,6 +195,6 @@ class Selection:
 
     def p_value(self, estimate: IntensityFit, source: int) -> tuple[IntensityFit, float]:
         """The fit without a source, and its test: Bonferroni over the delays and places tried."""
-        terms = [i for i, term in enumerate(estimate.terms) if term.source == source]
+        terms = estimate.positions_of(source)
         null, loss = self.without(estimate, terms)
         return null, min(1.0, self.looks * chdtrc(2 * len(terms) - 1, 2 * max(loss, 0)) / 2)

@@ -137,6 +137,38 @@ def test_a_panel_shares_its_simulated_paths():
     assert errors.std() < 0.02
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_simulated_chances_match_exact_ones_for_any_rules(seed):
+    rng = np.random.default_rng(seed)
+    lengths = np.zeros(6)
+    lengths[[2, 5]] = 0.7, 0.3
+    effects = {("a", 2): rng.normal(size=(2, 3)), "c": rng.normal(size=(2, 3))}
+    branches = {0: plait.Table(["a"], [[0.9, 0.1], [0.3, 0.7]]), 1: plait.Table([], [1, 0])}
+    sites = {
+        "a": plait.Site(2, plait.Table(["a"], 1 - np.eye(2)), duration=lengths),
+        "b": plait.Site(3, plait.Logistic(np.zeros(3), effects)),
+        "c": plait.Site(2, plait.Switch(("b", 0), branches, plait.Table(["c"], np.eye(2)))),
+    }
+    model = plait.Network(sites)
+    # The long record's last hundred rows open in the middle of a visit.
+    panel = [model.simulate(steps, seed) for steps in (300 + seed, 1, 0, 7)]
+    panel = [table.mask(rng.random(table.shape) < 0.3) for table in panel]
+    force = {"a": 1} if seed % 4 == 0 else None
+    with pytest.warns(plait.ApproximationWarning):
+        sampled = model.chance_by(panel, "c", 1, 6, "approximate", force=force)
+    assert_allclose(sampled, model.chance_by(panel, "c", 1, 6, "exact", force=force), atol=0.07)
+
+
+def test_a_sampled_present_recalls_what_is_long_past():
+    kind = plait.Site(2, plait.Table(["kind"], np.eye(2)))
+    sign = plait.Site(2, plait.Table(["kind"], [[0.99, 0.01], [0.5, 0.5]]))
+    model, data = plait.Network({"kind": kind, "sign": sign}), pd.DataFrame({"sign": [1.0] * 300})
+    data[10:] = np.nan
+    with pytest.warns(plait.ApproximationWarning):
+        sampled = model.chance_by(data, "sign", 1, 2, "approximate")
+    assert_allclose(sampled, [0.5, 0.75], atol=0.02)
+
+
 def test_a_block_past_exact_reach_is_sampled():
     model = dense_model(40)
     data = model.simulate(6, seed=1).astype(float)

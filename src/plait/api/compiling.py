@@ -113,6 +113,7 @@ def _chains() -> None:
 def _approximate(sizes: list[int]) -> None:
     for statuses in sizes:
         ring = plait.InfluenceModel.ring(6, _sticky(statuses))
+        ring.chance_by(ring.simulate(2), 0, 0, 9, "approximate")
         _ask(ring, _with_holes(ring, 20, 0.7), "approximate")
         if statuses in (2, 5):  # other rules are compiled for two statuses, and for any number
             for network in _networks(statuses):

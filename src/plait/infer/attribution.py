@@ -82,7 +82,8 @@ def attribution(
     exact = result is not None
     if result is None:
         back = max(lag for _, lag in hidden)
-        paths = posterior_draws(spec, coded, row - back, row, _DRAWS, method)
+        run = np.array([row - back]), np.array([row + 1])
+        paths = posterior_draws(spec, coded, *run, _DRAWS, method)
         causes, table = shares(np.stack([paths[:, back - lag, v] for v, lag in hidden], 1))
         result = table.sum(0) / table.sum()
     return dict(zip(causes, result[:-1].tolist(), strict=True)), float(result[-1]), exact

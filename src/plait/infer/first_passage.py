@@ -5,16 +5,23 @@ import numpy as np
 from plait import threads
 from plait.data.coded import Coded
 from plait.infer import ahead
+from plait.infer.approximate.bootstrap import crowds, rows_kept
+from plait.infer.approximate.islands import seeds_of
 from plait.infer.numbers_ahead import outlooks
-from plait.infer.probes import posterior_draws, probe_marginals
-from plait.infer.simulation import draw_unknown
+from plait.infer.probes import DRAWN_CELLS, posterior_draws, probe_marginals
+from plait.kernels.approximate.bootstrap import BLOCK
+from plait.kernels.approximate.passage import share_arrived
+from plait.kernels.layout import GIVEN, HIDDEN
 from plait.model.spec import Spec
 from plait.plan.effort import EFFORTS
+from plait.plan.planner import bare_cells
 from plait.plan.verbs import Verb
+from plait.ragged import runs, starts_of
 
 _PRESENTS = 500  # draws of what is hidden when the data ends
 _PATHS, _PATH_CELLS = 20_000, 20_000_000  # a standard error of 0.004, unless the model is huge
 _FEWEST_PATHS = 1000  # for each of a panel's sequences, which share the cells: 0.016 at most
+_MOST_TOGETHER = 64  # sequences, which is enough to outweigh planning
 
 
 def first_passage(
@@ -51,27 +58,33 @@ def _by_rules(
     cells = (steps + max(spec.longest_lag, 1)) * (spec.variables + whole.covariates.shape[1])
     affordable = max(_PATH_CELLS // cells, 100)
     shared = max(int(effort * affordable / whole.sequences), _FEWEST_PATHS)
-    count = min(_PATHS, affordable, shared)
+    count = -(min(_PATHS, affordable, shared) // -BLOCK) * BLOCK
 
-    def simulated(sequence: int) -> np.ndarray:
-        first, end = whole.starts[sequence : sequence + 2]
-        one = whole.take(slice(first, end), np.array([0, end - first]))
-        return _simulated(spec, one, steps, site, status, method, count)
+    def simulated(first: int) -> np.ndarray:
+        starts = whole.starts[first : first + together + 1]
+        some = whole.take(slice(starts[0], starts[-1]), starts - starts[0])
+        return _simulated(spec, some, steps, site, status, method, count, first)
 
-    return np.array(threads.each(simulated, range(whole.sequences))), False
+    longest = int(np.diff(whole.starts).max()) * spec.variables
+    together = int(np.clip(DRAWN_CELLS // (_PRESENTS * longest), 1, _MOST_TOGETHER))
+    return np.concatenate(threads.each(simulated, range(0, whole.sequences, together))), False
 
 
 def _simulated(
-    spec: Spec, whole: Coded, steps: int, site: int, status: int, method: str, count: int
+    spec: Spec, whole: Coded, steps: int, site: int, status: int, method: str, count: int, seed: int
 ) -> np.ndarray:
-    now = whole.rows - steps
-    first = max(now - max(spec.longest_lag, 1), 0)
-    length = whole.rows - first
-    paths = whole.take(np.tile(np.arange(first, whole.rows), count), np.arange(count + 1) * length)
-    codes = paths.codes.reshape(count, length, -1)
-    if now:
-        past = whole.take(slice(now), np.array([0, now]))
-        presents = posterior_draws(spec, past, first, now - 1, _PRESENTS, method)
-        codes[:, :-steps] = presents[np.arange(count) % len(presents)]
-    draw_unknown(spec, paths, paths.codes, np.random.default_rng(0))
-    return np.logical_or.accumulate(codes[:, -steps:, site] == status, 1).mean(0)
+    """`count` paths for each sequence."""
+    lengths = np.diff(whole.starts) - steps
+    past = whole.take(runs(whole.starts[:-1], lengths), starts_of(lengths))
+    kept, ends = np.minimum(lengths, max(spec.longest_lag, 1)), past.starts[1:]
+    presents = posterior_draws(spec, past, ends - kept, ends, _PRESENTS, method)
+    sizes = kept + steps
+    paths = whole.take(runs(whole.starts[1:] - sizes, sizes), starts_of(sizes))
+    hidden, order = paths.codes < 0, spec.rules.order
+    cells = bare_cells(paths, np.where(hidden, np.int8(HIDDEN), np.int8(GIVEN)))
+    crowd_of = crowds(spec, cells, hidden, paths.starts[:-1].repeat(sizes), order, order[:0])
+    crowd = crowd_of(np.zeros((rows_kept(spec) * spec.variables, count), np.int32))
+    seeds = seeds_of(0, seed + np.arange(whole.sequences))
+    reached = np.empty((whole.sequences, steps))
+    share_arrived(crowd, np.moveaxis(presents, 0, 2).copy(), seeds, site, status, reached)
+    return reached

@@ -16,10 +16,13 @@ from plait.model.spec import Spec
 from plait.plan import structure
 from plait.plan.planner import make_plan
 from plait.plan.verbs import Verb
+from plait.ragged import places_within, runs, starts_of
 
 Source = tuple[int, int]  # (variable, lag)
 
 _CONTEXT = 100  # rows on each side that sampling looks at, where no known rows cut the record
+# Longer records get fewer draws, in 100 MB; but enough for a standard error of 0.05.
+DRAWN_CELLS, _FEWEST_DRAWS = 25_000_000, 100
 
 
 def probe_marginals(
@@ -81,17 +84,41 @@ def _with_probe(spec: Spec, parents: list[Source], table: np.ndarray) -> Spec:
 
 
 def posterior_draws(
-    spec: Spec, coded: Coded, first: int, last: int, draws: int, method: str
+    spec: Spec, coded: Coded, firsts: np.ndarray, ends: np.ndarray, draws: int, method: str
 ) -> np.ndarray:
-    """`(draws, rows, variables)` for rows `first` to `last` of one sequence, from those nearby."""
-    if (coded.codes[first : last + 1] >= 0).all():
-        return coded.codes[None, first : last + 1]
-    reach, known = max(spec.longest_lag, 1), np.r_[0, (coded.codes >= 0).all(1).cumsum()]
-    cuts = np.flatnonzero(known[reach:] - known[:-reach] == reach)  # first rows of known stretches
-    begin = cuts[cuts <= first].max(initial=max(first - _CONTEXT, 0))
-    end = (cuts[cuts > last] + reach).min(initial=min(last + 1 + _CONTEXT, coded.rows))
-    window = coded.take(slice(begin, end), np.array([0, end - begin]))
-    forced = (window.codes >= 0) & (np.arange(window.rows) < reach * (begin > 0))[:, None]
-    rng = np.random.default_rng(0)
-    paths = infer(spec, window, Verb.SAMPLE, method, draws, rng, forced=forced).paths
-    return paths[:, first - begin : last + 1 - begin]
+    """`(draws, rows, variables)` for the rows from `firsts` up to `ends`, a run in each sequence.
+
+    A single draw stands for all if nothing in those rows is hidden.
+    """
+    if ((codes := coded.codes[runs(firsts, ends - firsts)]) >= 0).all():
+        return codes[None]
+    window, forced, rows = _window(spec, coded, firsts, ends, _CONTEXT)
+    # A cell that is never seen, such as a visit's age or a group, may remember all of the past.
+    # And a window that opens in the middle may show what no sequence can start with.
+    if (window.codes < 0).all(0).any() or (
+        window.rows < coded.rows
+        and not infer(spec, window, Verb.LIKELIHOOD, "fast", forced=forced).possible
+    ):
+        window, forced, rows = _window(spec, coded, firsts, ends, coded.rows)
+    batch, rng = max(DRAWN_CELLS // window.codes.size, _FEWEST_DRAWS), np.random.default_rng(0)
+    plan = make_plan(spec, window, Verb.SAMPLE, method, forced=forced, matrices=not spec.timers)
+    return run(plan, spec, window, min(draws, batch), rng).paths[:, rows]
+
+
+def _window(
+    spec: Spec, coded: Coded, firsts: np.ndarray, ends: np.ndarray, context: int
+) -> tuple[Coded, np.ndarray, np.ndarray]:
+    """The runs with up to `context` rows on each side, or up to known rows that cut the record.
+
+    Also a mask of the cells that then stand for the earlier ones, and where the runs' rows are.
+    """
+    reach, known = max(spec.longest_lag, 1), starts_of((coded.codes >= 0).all(1))
+    cuts = np.r_[0, np.flatnonzero(known[reach:] - known[:-reach] == reach), coded.rows]
+    lows = np.max([cuts[cuts.searchsorted(firsts, "right") - 1], firsts - context], 0)
+    highs = np.min([cuts[cuts.searchsorted(ends)] + reach, ends + context], 0)
+    lows, highs = np.maximum(lows, coded.starts[:-1]), np.minimum(highs, coded.starts[1:])
+    lengths = highs - lows
+    window = coded.take(runs(lows, lengths), np.unique(starts := starts_of(lengths)))
+    opening = places_within(lengths) < (reach * (lows > coded.starts[:-1])).repeat(lengths)
+    rows = runs(starts[:-1] + firsts - lows, ends - firsts)
+    return window, (window.codes >= 0) & opening[:, None], rows

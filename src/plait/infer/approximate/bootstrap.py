@@ -1,5 +1,6 @@
 """Large swarms of particles that are never moved, for rows that hold little evidence each."""
 
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -8,7 +9,8 @@ from plait.infer.approximate.coupling import coupling_of
 from plait.infer.approximate.islands import LEAK, Islands, run_islands, seeds_of
 from plait.infer.approximate.job import Job
 from plait.kernels.approximate.bootstrap import BLOCK, Crowd, run_bootstrap
-from plait.kernels.layout import SOFTMAX
+from plait.kernels.layout import SOFTMAX, Cells
+from plait.model.spec import Spec
 from plait.plan import structure
 from plait.plan.memory import require_room
 from plait.ragged import starts_of
@@ -25,7 +27,7 @@ class Bootstrap:
         members = rules.order[job.owned[:, rules.order].any(0)]
         self.members = members[np.argsort(groups[members], kind="stable")]
         self.group_starts = starts_of(np.unique(groups[members], return_counts=True)[1])
-        self.kept = 1 << max(spec.longest_lag, 1).bit_length()  # rows
+        self.kept = rows_kept(spec)
         (source, target, _), hidden = structure.links(spec), job.holes / job.rows
         # What a row says of its hidden parents varies the log-weights by about this much.
         told = np.count_nonzero(job.told, axis=0) / job.rows
@@ -60,10 +62,10 @@ class Bootstrap:
         resumed: tuple[np.ndarray, int] | None = None,
     ) -> Islands:
         """Filter all rows; or only the last, given the islands' rings and that row's step."""
-        job, spec, rules = self.job, self.job.spec, self.job.spec.rules
-        ring, most = (self.kept * spec.variables, count), rules.sizes.max()
+        job, spec = self.job, self.job.spec
+        ring = (self.kept * spec.variables, count)
         require_room(4.0 * ISLANDS * np.prod(ring), "the particle filter")
-        theta, grid = np.r_[spec.parameters, np.zeros(most)], np.resize(_grid(), _GRID + count)
+        crowd_of = crowds(spec, job.cells, job.owned, job.origins, self.members, self.group_starts)
         steps = np.full(job.rows, resumed[1]) if resumed else np.arange(job.rows) - job.origins
 
         def work(
@@ -74,20 +76,36 @@ class Bootstrap:
         ) -> None:
             statuses = resumed[0][island].reshape(ring) if resumed else np.zeros(ring, np.int32)
             rows = (job.rows - 1, job.rows) if resumed else rows
-            # The padding keeps different threads' scratch out of one cache line.
-            crowd = Crowd(
-                rules, theta, len(spec.parameters), job.cells, job.owned, job.origins, self.members,
-                self.group_starts, spec.longest_lag, self.kept - 1, statuses,
-                np.empty(count), np.empty(16), np.zeros(16, np.uint64), grid,
-                np.zeros(spec.variables + 128, bool), np.empty((2, count + 2), np.int32),
-                np.empty((most + 1, BLOCK)), np.empty(BLOCK, np.int32), np.empty(most + 16),
-            )  # fmt: skip
             seeds = seeds_of(self.seed, ISLANDS * steps + island)
-            run_bootstrap(crowd, *rows, seeds, np.log(LEAK), *reports, monitor)
+            run_bootstrap(crowd_of(statuses), *rows, seeds, np.log(LEAK), *reports, monitor)
 
         counts = np.full(job.rows, count)
         cost = self.cost * count / (job.rows if resumed else 1)
         return run_islands(job, work, ISLANDS, counts, cost, shape, columns)
+
+
+def rows_kept(spec: Spec) -> int:
+    """In a swarm's ring."""
+    return 1 << max(spec.longest_lag, 1).bit_length()
+
+
+def crowds(spec: Spec, cells: Cells, *layout: np.ndarray) -> Callable[[np.ndarray], Crowd]:
+    """Makes a crowd for a ring of statuses. `layout` is as in `Crowd`, from `owned` on."""
+    most = spec.rules.sizes.max()
+    theta = np.r_[spec.parameters, np.zeros(most)]
+
+    def crowd(statuses: np.ndarray) -> Crowd:
+        count = statuses.shape[1]
+        # The padding keeps different threads' scratch out of one cache line.
+        return Crowd._make((
+            spec.rules, theta, len(spec.parameters), cells, *layout, spec.longest_lag,
+            rows_kept(spec) - 1, statuses, np.empty(count), np.ones(16), np.zeros(16, np.uint64),
+            np.resize(_grid(), _GRID + count), np.zeros(spec.variables + 128, bool),
+            np.empty((2, count + 2), np.int32), np.empty((most + 1, BLOCK)),
+            np.empty(BLOCK, np.int32), np.empty(most + 16),
+        ))  # fmt: skip
+
+    return crowd
 
 
 @cache

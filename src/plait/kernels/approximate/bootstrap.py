@@ -62,7 +62,7 @@ class Crowd(NamedTuple):
 
 
 @inline
-def _cell(crowd: Crowd, row: int, variable: int) -> np.uint64:
+def cell_of(crowd: Crowd, row: int, variable: int) -> np.uint64:
     """Its row of the statuses."""
     return u((row & crowd.mask) * len(crowd.rules.sizes) + variable)
 
@@ -84,7 +84,7 @@ def _locate(crowd: Crowd, row: int, rule: int, term: int, entry: int, first: int
         source, parent = _parent(crowd, row, rule, rules.reads[read, SLOT])
         if crowd.cells.roles[source, parent] != HIDDEN:
             continue
-        statuses, guards = crowd.statuses[_cell(crowd, source, parent)], rules.guards
+        statuses, guards = crowd.statuses[cell_of(crowd, source, parent)], rules.guards
         stride, guard = rules.reads[read, STRIDE], rules.reads[read, GUARD]
         for p in range(BLOCK):
             entries[p] = min(np.int32(entries[p] + stride * statuses[u(first + p)]), zeros)
@@ -116,7 +116,7 @@ def _add_terms(crowd: Crowd, row: int, rule: int, low: int, high: int, first: in
                 if rules.sizes[u(parent)] > 1:
                     stride, statuses = (
                         rules.reads[u(read), STRIDE],
-                        crowd.statuses[_cell(crowd, source, parent)],
+                        crowd.statuses[cell_of(crowd, source, parent)],
                     )
             elif guard >= 0 and not rules.guards[guard + code]:
                 weight = 0.0
@@ -162,15 +162,18 @@ def _measured_at(cells: Cells, row: int, variable: int) -> int:
 def _grow_older(crowd: Crowd, row: int, variable: int) -> None:
     """An age follows from the one before, and from `ended`, which is hidden with it."""
     cells, statuses, oldest = crowd.cells, crowd.statuses, crowd.rules.sizes[variable] - 1
-    ends = statuses[_cell(crowd, row, _parent(crowd, row, 2 * variable + 1, 0)[1])]
-    ages, olds = statuses[_cell(crowd, row, variable)], statuses[_cell(crowd, row - 1, variable)]
+    ends = statuses[cell_of(crowd, row, _parent(crowd, row, 2 * variable + 1, 0)[1])]
+    ages, olds = (
+        statuses[cell_of(crowd, row, variable)],
+        statuses[cell_of(crowd, row - 1, variable)],
+    )
     known = -1 if cells.roles[row - 1, variable] == HIDDEN else cells.codes[row - 1, variable]
     for p in range(len(ages)):
         ages[p] = 0 if ends[p] else min((olds[p] if known < 0 else known) + 1, oldest)
 
 
 @helper(reorder=True)
-def _visit(
+def visit(
     crowd: Crowd, row: int, variable: int, weigh: bool, draw: bool, sums: np.ndarray, column: int
 ) -> float:
     """Weigh the particles by what is known of a cell, draw it, or both.
@@ -186,7 +189,7 @@ def _visit(
         return 0.0
     hidden, statuses = (
         cells.roles[row, variable] == HIDDEN,
-        crowd.statuses[_cell(crowd, row, variable)],
+        crowd.statuses[cell_of(crowd, row, variable)],
     )
     code, at = cells.codes[row, variable], _measured_at(cells, row, variable) if hidden else -1
     low, high = (0, size) if hidden or has_logits(rules, rule) else (code, code + 1)
@@ -248,7 +251,7 @@ def _resample(crowd: Crowd, row: int, group: np.ndarray) -> float:
             if crowd.cells.roles[kept, variable] == HIDDEN and (
                 kept < row or crowd.early[variable]
             ):
-                statuses = crowd.statuses[_cell(crowd, kept, variable)]
+                statuses = crowd.statuses[cell_of(crowd, kept, variable)]
                 for k in range(made):
                     statuses[u(copies[TARGETS, k])] = statuses[u(copies[SOURCES, k])]
     _level(crowd)
@@ -287,7 +290,7 @@ def _filter_row(
         if early and moments[0] ** 2 < _EVEN_ENOUGH * moments[1]:
             log += _resample(crowd, row, group)
         if early or told:
-            log += _visit(crowd, row, variable, told, early, sums, np.int64(-1))
+            log += visit(crowd, row, variable, told, early, sums, np.int64(-1))
             weighed |= told
         if not moments[0] > 1e-150:
             log += lost
@@ -299,9 +302,9 @@ def _filter_row(
         if crowd.cells.roles[row, variable] != HIDDEN:
             continue
         if not early:
-            _visit(crowd, row, variable, early, not early, sums, column)
+            visit(crowd, row, variable, early, not early, sums, column)
             continue
-        statuses = crowd.statuses[_cell(crowd, row, variable)]
+        statuses = crowd.statuses[cell_of(crowd, row, variable)]
         for b in range(crowd.rules.sizes[variable] if column >= 0 else 0):
             count = 0
             for p in range(len(statuses)):

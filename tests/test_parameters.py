@@ -12,6 +12,7 @@ from test_families import EXAMPLES, case
 
 import plait
 from plait import HMM, Gaussian, Logistic, Network, Site, Table
+from plait.learn.em import information
 
 STAY = [[0.9, 0.1], [0.2, 0.8]]
 
@@ -93,3 +94,30 @@ def test_a_fit_that_stopped_short_has_no_errors():
     fit = HMM([1, 0], STAY, Gaussian([1, 2], [9, 9])).fit(data, 1)
     with pytest.raises(plait.InputError, match="max_iter"):
         _ = fit.parameters
+
+
+@pytest.mark.parametrize("tie", [None, [[("a", "rule"), ("e", "rule")]]])
+def test_uncoupled_sites_get_the_errors_of_the_whole_hessian(tie, monkeypatch):
+    sticky, reading = [[0.9, 0.1], [0.3, 0.7]], {"y": plait.Gaussian([0, 3], [1, 1])}
+    links = {"a": (0.5, sticky), "b": (0.5, sticky)}
+    visits = plait.PoissonDuration([3, 5], longest=20)
+    sites = {
+        "a": plait.Site(2, plait.Table(["a"], sticky)),
+        "b": plait.Site(2, plait.Influence(links)),
+        "c": plait.Site(2, plait.Logistic([0, 0], {"b": np.eye(2)})),
+        "d": plait.Site(2, plait.Table(["d"], 1 - np.eye(2)), duration=visits),
+        "e": plait.Site(2, plait.Table(["e"], sticky), emission=reading),
+    }
+    model = plait.Network(sites)
+    table = model.simulate(600)
+    table.loc[::3, "b"] = None
+    separate, seen = information.separation, []
+
+    def whole(*given):
+        seen.append(apart := separate(*given))
+        return apart._replace(tied=0 * apart.tied, coupled=0 * apart.coupled)
+
+    quick = model.fit(table, tie=tie).parameters
+    monkeypatch.setattr(information, "separation", whole)
+    assert_allclose(quick, model.fit(table, tie=tie).parameters, rtol=1e-3, atol=1e-6)
+    assert len(set(seen[0].coupled[:5])) == 4 - bool(tie)

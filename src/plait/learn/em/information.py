@@ -1,15 +1,16 @@
 """Standard errors and intervals from the observed information.
 
-The E-step gives the exact gradient, so one more for each parameter gives the Hessian.
+The E-step gives the exact gradient, so one more for each parameter gives the Hessian. Sites
+that nothing couples are moved in the same E-step (Curtis, Powell and Reid, 1974).
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from copy import copy
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import block_diag
+from scipy import sparse
 from scipy.special import betaincinv, gammaincinv, ndtri
 
 from plait import progress
@@ -20,6 +21,8 @@ from plait.learn.em.driver import Effort, improve
 from plait.learn.em.emissions import Measured
 from plait.learn.em.expectation import Expectation
 from plait.learn.em.listing import Listing
+from plait.learn.em.pieces import Piece, Vector
+from plait.learn.em.separation import separation
 from plait.learn.em.unknowns import Unknowns, Values
 from plait.learn.settings import LEAST_INFORMATION, LIFTING_PRIOR, NEAR_MAXIMUM
 from plait.model.emissions.coordinates import (
@@ -32,6 +35,7 @@ from plait.model.emissions.coordinates import (
 )
 from plait.model.emissions.custom import CustomEstimator
 from plait.model.emissions.scalar import LARGEST
+from plait.ragged import places_within
 
 MAX_PARAMETERS = 2000
 _STEP = 1e-5  # standard errors of complete data
@@ -46,7 +50,7 @@ def parameter_table(unknowns: Unknowns, coded: Coded, values: Values, method: st
     listing = Listing(unknowns, values)
     estimates = listing.values(unknowns, values)
     here = _interior_maximum(unknowns, coded, values, method)
-    errors = _errors(here, listing, _step(coded)) if len(estimates) else estimates
+    errors = _errors(here, listing, coded) if len(estimates) else estimates
     columns = np.empty((3, len(estimates)))
     for kind, rows in listing.by_range():
         columns[:, rows] = _summary(kind, estimates[rows], errors[rows], unknowns.prior)
@@ -86,30 +90,58 @@ def _step(coded: Coded) -> float:
     return float(np.clip(1e-11 * max(ratios, default=0) * np.sqrt(coded.rows), _STEP, 0.03))
 
 
-def _whitening(slopes: Sequence[Slope]) -> np.ndarray:
+def _whitening(piece: Piece, slope: Slope) -> Any:
     """`(coordinates, free directions)`, in each of which complete data has information 1."""
-    blocks = []
-    for slope in (slope for slope in slopes if len(slope.point)):
-        covariance = np.array([slope.scaled(unit) for unit in np.eye(len(slope.point))])
-        spreads = np.sqrt(covariance.diagonal().clip(0))
-        spreads[spreads == 0] = 1
-        sizes, axes = np.linalg.eigh(covariance / spreads / spreads[:, None])
-        blocks.append((spreads[:, None] * axes * np.sqrt(sizes.clip(0)))[:, sizes > 1e-11])
-    return block_diag(*blocks)
+    if isinstance(piece, Vector) or not len(slope.point):
+        spreads = np.sqrt(slope.scaled(np.ones(len(slope.point))))
+        return sparse.diags_array(spreads).tocsc()[:, spreads > 0]
+    covariance = np.array([slope.scaled(unit) for unit in np.eye(len(slope.point))])
+    spreads = np.sqrt(covariance.diagonal().clip(0))
+    spreads[spreads == 0] = 1
+    sizes, axes = np.linalg.eigh(covariance / spreads / spreads[:, None])
+    return sparse.csc_array((spreads[:, None] * axes * np.sqrt(sizes.clip(0)))[:, sizes > 1e-11])
 
 
-def _errors(here: Position, listing: Listing, step: float) -> np.ndarray:
+def _changes(change: Callable[[np.ndarray], np.ndarray], basis: Any, labels: np.ndarray) -> Any:
+    """A row for each direction. Directions with different labels are taken together, so only the
+    entries that belong to its own label mean anything."""
+    turns = np.empty(len(labels), np.int64)
+    turns[np.argsort(labels, kind="stable")] = places_within(np.bincount(labels))
+    rows = []
+    for turn in range(count := turns.max() + 1):
+        progress.report("standard errors", turn, count)
+        rows.append(change(basis @ (turns == turn)))
+    return np.array(rows)[turns]
+
+
+def _errors(here: Position, listing: Listing, coded: Coded) -> np.ndarray:
     """In each parameter's own coordinate; infinite where the data leaves it free."""
-    basis, centre = _whitening(here.slopes), listing.coordinates(here.unknowns, here.values)
-    information, jacobian = np.empty((basis.shape[1],) * 2), np.empty((basis.shape[1], len(centre)))
-    for at, direction in enumerate(basis.T):
-        progress.report("standard errors", at, len(information))
-        near = here.shifted(step * direction)
-        information[at] = (here.slope.gradient - near.slope.gradient) @ basis / step
-        change = listing.coordinates(here.unknowns, near.values) - centre
-        jacobian[at] = (
-            change - 2 * np.pi * np.round(change / (2 * np.pi)) * listing.circular
-        ) / step
+    unknowns, step, apart = here.unknowns, _step(coded), separation(here.unknowns, coded)
+    blocks = list(map(_whitening, unknowns.pieces, here.slopes))
+    basis = sparse.block_diag(blocks, "csc")
+    by_coordinate = map(np.resize, apart.sites, [block.shape[0] for block in blocks])
+    sites = np.concatenate(list(by_coordinate))[basis.indices[basis.indptr[:-1]]]
+    errors, centre = np.full(len(listing.sites), np.inf), listing.coordinates(unknowns, here.values)
+    if not len(sites):
+        return errors
+
+    def curvature(direction: np.ndarray) -> np.ndarray:
+        return (here.slope.gradient - here.shifted(step * direction).slope.gradient) / step
+
+    def movement(direction: np.ndarray) -> np.ndarray:
+        change = listing.coordinates(unknowns, here.values_at(step * direction)) - centre
+        return (change - 2 * np.pi * np.round(change / (2 * np.pi)) * listing.circular) / step
+
+    information = _changes(curvature, basis, coupled := apart.coupled[sites]) @ basis
+    jacobian = _changes(movement, basis, tied := apart.tied[sites])
+    jacobian *= tied[:, None] == apart.tied[listing.sites]
+    for label in np.unique(coupled):
+        own, listed = coupled == label, apart.coupled[listing.sites] == label
+        errors[listed] = _propagated(information[np.ix_(own, own)], jacobian[np.ix_(own, listed)])
+    return errors
+
+
+def _propagated(information: np.ndarray, jacobian: np.ndarray) -> np.ndarray:
     shares, axes = np.linalg.eigh((information + information.T) / 2)
     parts = np.square(axes.T @ jacobian) / np.maximum(shares, LEAST_INFORMATION)[:, None]
     variances = parts.sum(0)

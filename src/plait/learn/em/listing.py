@@ -28,8 +28,8 @@ from plait.model.stationary import survival
 from plait.ragged import owners
 
 Axis = Sequence[Any] | None
-# An array of estimates, and the labels of its first axis.
-Listed = tuple[Estimate, Axis]
+# An array of estimates, the labels of its first axis, and its site.
+Listed = tuple[Estimate, Axis, int]
 
 
 class Listing:
@@ -37,7 +37,8 @@ class Listing:
         self._blocks = _BlockLabels(unknowns.spec)
         self.labels: list[str] = []
         self._ranges: list[Range] = []
-        for estimate, first in self._estimates(unknowns, values):
+        self.sites: list[int] = []
+        for estimate, first, site in self._estimates(unknowns, values):
             axes = (first, *estimate.axes, *[None] * estimate.values.ndim)
             for at in np.argwhere(np.broadcast_to(estimate.listed, estimate.values.shape)):
                 keys = [
@@ -46,6 +47,7 @@ class Listing:
                 inside = ", ".join(filter(None, keys))
                 self.labels.append(f"{estimate.name}[{inside}]" if inside else estimate.name)
                 self._ranges.append(estimate.range)
+                self.sites.append(site)
         seen: Counter[str] = Counter()
         for row, label in enumerate(self.labels):
             seen[label] += 1
@@ -65,7 +67,7 @@ class Listing:
         )
 
     def _parts(self, unknowns: Unknowns, values: Values) -> Iterator[tuple[Range, np.ndarray]]:
-        for estimate, _ in self._estimates(unknowns, values):
+        for estimate, *_ in self._estimates(unknowns, values):
             listed = np.broadcast_to(estimate.listed, estimate.values.shape)
             yield estimate.range, estimate.values[listed]
 
@@ -86,7 +88,7 @@ class Listing:
                 for estimate in piece.estimator.estimates(value):
                     states = spec.statuses[channel.site]
                     first = states if estimate.values.shape[:1] == (len(states),) else None
-                    yield estimate._replace(name=name + estimate.name), first
+                    yield estimate._replace(name=name + estimate.name), first, channel.site
 
 
 def _text(label: Any) -> str:
@@ -154,7 +156,11 @@ class _BlockLabels:
                 ) + guards
                 keys = product(*(spec.statuses[variable] for variable, _ in parents))
                 rows, columns = [", ".join(map(_text, key)) for key in keys], statuses
-            yield Estimate(self._name(block, name), array, PROBABILITY, mask, (columns,)), rows
+            yield (
+                Estimate(self._name(block, name), array, PROBABILITY, mask, (columns,)),
+                rows,
+                site,
+            )
 
     def _age(self, site: int) -> int:
         return next(timer.age for timer in self._spec.timers if timer.site == site)
@@ -179,14 +185,14 @@ class _BlockLabels:
         shares = np.exp(piece.log_probabilities(value, np.eye(value.shape[2], 1))[..., 0])
         free = piece.possible & (piece.possible.sum(1, keepdims=True) > 1)
         name = self._name(piece.blocks[0], "initial" if opening else "transition")
-        yield Estimate(name, shares, PROBABILITY, free, (statuses,)), rows
+        yield Estimate(name, shares, PROBABILITY, free, (statuses,)), rows, piece.site
         sources = np.arange(len(value))
         base = np.where(piece.possible[sources, sources], sources, piece.possible.argmax(1))
         free = free & (np.arange(len(statuses)) != base[:, None])
         for at, block in enumerate(piece.blocks[1:], 1):
             slopes = value[..., at] - value[sources, base, at, None]
             name = self._name(block, f"slopes({self._input(block)})")
-            yield Estimate(name, slopes, REAL, free, (statuses,)), rows
+            yield Estimate(name, slopes, REAL, free, (statuses,)), rows, piece.site
 
     def logits(self, spec: Spec, positions: np.ndarray) -> Iterator[Listed]:
         """Against the site's first status, and for an effect also against its parent's first."""
@@ -214,20 +220,16 @@ class _BlockLabels:
                 while following in effects:
                     array = array + arrays[following][varies[following].argmax()]
                     following += 1
-            statuses, rows = (
-                spec.statuses[blocks.site[block]],
-                spec.statuses[source] if parent else [""],
-            )
-            yield Estimate(self._name(block, name), array, REAL, listed, (statuses,)), rows
+            site, rows = blocks.site[block], spec.statuses[source] if parent else [""]
+            statuses = spec.statuses[site]
+            yield Estimate(self._name(block, name), array, REAL, listed, (statuses,)), rows, site
 
     def durations(self, piece: Lasting, family: Any) -> Iterator[Listed]:
         block = int(np.flatnonzero(self._spec.blocks.offset == piece.offsets[0])[0])
-        rows = self._spec.statuses[self._spec.blocks.site[block]] if family.means.ndim else [""]
-        numbers = family._numbers.T
-        yield (
-            Estimate(self._name(block, "duration means"), numbers[0] + 1, POSITIVE, piece.learned),
-            rows,
-        )
+        site = self._spec.blocks.site[block]
+        rows = self._spec.statuses[site] if family.means.ndim else [""]
+        numbers, name = family._numbers.T, self._name(block, "duration means")
+        yield Estimate(name, numbers[0] + 1, POSITIVE, piece.learned), rows, site
         for shapes in numbers[1:]:
             name = self._name(block, "duration shapes")
-            yield Estimate(name, shapes, UP_TO_INFINITY, piece.learned), rows
+            yield Estimate(name, shapes, UP_TO_INFINITY, piece.learned), rows, site

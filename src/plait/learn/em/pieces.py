@@ -49,7 +49,9 @@ class Entries(NamedTuple):
         return np.bincount(self.slots, numbers[self.positions])
 
 
-class _Vector:
+class Vector:
+    """A piece whose value, and whose coordinates, have an entry for each slot."""
+
     def __init__(self, entries: Entries, start: np.ndarray, count: int) -> None:
         self.entries, self.start, self.count = entries, start, count
 
@@ -57,7 +59,7 @@ class _Vector:
         parameters[self.entries.positions] = value[self.entries.slots]
 
 
-class Probabilities(_Vector):
+class Probabilities(Vector):
     """The nonzero entries of all free rows of probabilities.
 
     `rows` gives the row of each, and `imagined` the count that the prior adds to it. A row that
@@ -112,7 +114,7 @@ class Probabilities(_Vector):
         return self.normalised(rng.exponential(size=len(self._rows)))
 
 
-class Logits(_Vector):
+class Logits(Vector):
     """All free logits. `curvature` bounds the objective's, so a step by it cannot overshoot."""
 
     def __init__(

@@ -243,7 +243,7 @@ def _prior_shares(
     return shares
 
 
-def _block_of(spec: Spec, positions: np.ndarray) -> np.ndarray:
+def block_of(spec: Spec, positions: np.ndarray) -> np.ndarray:
     """The block that holds each position in the parameters, or -1 for a constant."""
     blocks = spec.blocks
     order = np.argsort(blocks.offset, kind="stable")
@@ -255,7 +255,7 @@ def _block_of(spec: Spec, positions: np.ndarray) -> np.ndarray:
 def _used(spec: Spec, owners: np.ndarray) -> np.ndarray:
     """The owners that some rule reads: not a weightless link's matrix, or an unused `initial`."""
     terms = spec.rules.terms[spec.parameters[spec.rules.terms[:, WEIGHT]] > 0]
-    read = _block_of(spec, terms[:, [WEIGHT, TABLE]].ravel())
+    read = block_of(spec, terms[:, [WEIGHT, TABLE]].ravel())
     used = np.zeros(len(owners), bool)
     used[owners[read[read >= 0]]] = True
     return used
@@ -264,7 +264,7 @@ def _used(spec: Spec, owners: np.ndarray) -> np.ndarray:
 def _lone_links(spec: Spec, alone: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Of each free, untied link: its weight's position, and its blocks of weights and matrix."""
     terms = spec.rules.terms[later_terms(spec)[0]]
-    weights, matrix = _block_of(spec, terms[:, WEIGHT]), _block_of(spec, terms[:, TABLE])
+    weights, matrix = block_of(spec, terms[:, WEIGHT]), block_of(spec, terms[:, TABLE])
     apart = (weights >= 0) & alone[weights] & alone[matrix] & (spec.blocks.site[matrix] >= 0)
     apart &= (spec.blocks.kind[weights] == WEIGHTS) & (spec.blocks.kind[matrix] == MATRIX)
     return terms[apart, WEIGHT], weights[apart], matrix[apart]

@@ -28,7 +28,7 @@ def lone_case(seed, states, steps):
 @pytest.mark.parametrize("seed", range(6))
 def test_predictions_match_enumeration(seed):
     model, data = lone_case(seed, 2, 4)
-    assert lone.predict_lone(model._spec, model._code(data))
+    assert lone.infer_lone(model._spec, model._code(data), lone.Verb.FILTER, "auto", True)
     found = model.predict(data)
     assert_allclose(found.to_numpy(), brute.predicted(model, data), atol=1e-12)
     assert_allclose(found.log_likelihood, brute.log_likelihood(model, data), atol=1e-12)

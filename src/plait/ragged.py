@@ -8,7 +8,7 @@ import numpy as np
 def starts_of(lengths: Any) -> np.ndarray:
     """Where each of several runs begins when they are laid end to end, and then their total."""
     starts = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=starts[1:])
+    np.add.accumulate(lengths, dtype=np.int64, out=starts[1:])
     return starts
 
 

@@ -99,6 +99,7 @@ def _chains() -> None:
     for model in models:
         _ask(model, model.simulate(20))
         _ask(model, reversal)
+    _ask(models[2], models[2].simulate(LEAST_ROWS))
     counts = plait.HMM([0.5, 0.5], _sticky(2), plait.Categorical(_sticky(2)))
     _ask(counts, counts.simulate(20))
     counts.decode(long := counts.simulate(LEAST_ROWS))

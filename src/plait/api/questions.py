@@ -29,6 +29,7 @@ from plait.graph.zeta import independent_set
 from plait.infer import ahead
 from plait.infer.answer import Answer
 from plait.infer.engine import infer
+from plait.infer.lone import infer_lone
 from plait.infer.simulation import draw_sequence
 from plait.kernels.layout import INPUT
 from plait.model import checks, emissions
@@ -117,7 +118,7 @@ class Questions:
         >>> round(model.log_likelihood([0, 0]), 3)
         -0.799
         """
-        answer = infer(self._spec, self._code(data), Verb.LIKELIHOOD, method)
+        answer = self._infer(self._code(data), Verb.LIKELIHOOD, method)
         self._warn_if_approximate(answer, "this log-likelihood")
         return float(answer.log_likelihoods.sum())
 
@@ -175,7 +176,7 @@ class Questions:
         [0.0, 0.1, 1.0]
         """
         coded = self._code(data)
-        answer = infer(self._spec, coded, Verb.FILTER, method)
+        answer = self._infer(coded, Verb.FILTER, method)
         return self._beliefs(coded, answer.marginals, answer)
 
     @overload
@@ -202,7 +203,7 @@ class Questions:
         [0.0, 0.36, 1.0]
         """
         coded = self._code(data)
-        answer = infer(self._spec, coded, Verb.SMOOTH, method)
+        answer = self._infer(coded, Verb.SMOOTH, method)
         return self._beliefs(coded, answer.marginals, answer)
 
     @overload
@@ -331,7 +332,7 @@ class Questions:
         only = None
         if chosen is not None:
             only = independent_set(spec, coded.codes, structure.marked(spec, chosen))
-        answer = infer(spec, coded, Verb.DECODE, method, only=only)
+        answer = self._infer(coded, Verb.DECODE, method, only)
         accuracy = self._accuracy(answer)
 
         def decoded(rows: Rows, index: Labels, sequence: int | None) -> Decoded:
@@ -493,6 +494,12 @@ class Questions:
         from plait.plan.explanation import explain
 
         return explain(self._spec, self._code(data), method)
+
+    def _infer(
+        self, coded: Coded, verb: Verb, method: str, only: np.ndarray | None = None
+    ) -> Answer:
+        lone = infer_lone(self._spec, coded, verb, method) if only is None else None
+        return lone or infer(self._spec, coded, verb, method, only=only)
 
     def _positions(self, sites: Iterable[Hashable]) -> list[int]:
         if isinstance(sites, set | frozenset):

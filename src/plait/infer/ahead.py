@@ -11,13 +11,11 @@ from plait.infer.answer import Answer
 from plait.infer.barren import fill_dropped
 from plait.infer.ending import infer_ending
 from plait.infer.engine import infer
-from plait.infer.lone import predict_lone
+from plait.infer.lone import infer_lone
 from plait.kernels import layout
 from plait.kernels.patterns import mark_known
-from plait.model import checks
 from plait.model.spec import Spec, structural
 from plait.plan import structure
-from plait.plan.effort import METHODS
 from plait.plan.planner import bare_cells
 from plait.plan.verbs import Verb
 from plait.ragged import runs, starts_of
@@ -80,9 +78,8 @@ def predict(spec: Spec, coded: Coded, method: str) -> tuple[np.ndarray, Answer]:
     Each site gets a shadow, never observed, that takes the site's next step a row early. The
     shadows' filtered marginals are the predictions.
     """
-    checks.one_of(method, "method", METHODS)
-    if method != "approximate" and (found := predict_lone(spec, coded)):
-        return found
+    if lone := infer_lone(spec, coded, Verb.FILTER, method, predicted=True):
+        return lone.marginals, lone
     shadows = replace(_shadow_structure(spec), parameters=spec.parameters, channels=spec.channels)
     count, inputs = len(spec.sites), np.flatnonzero(spec.rules.kinds == layout.INPUT)
     following = np.minimum(np.arange(1, coded.rows + 1), coded.rows - 1)

@@ -1,5 +1,6 @@
 """Running a plan: each kind of block goes to its driver, and the parts make one answer."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -61,7 +62,10 @@ def run(
     carried: Carried | None = None,
 ) -> Answer:
     """Impossible data has a log-likelihood of -inf. If `strict`, other verbs raise on it."""
-    answer = blank_answer(plan, spec, coded, draws, rng)
+    # Chains write all of their members' marginals, and zeroing those would take a third as long.
+    members = sum(len(chain.group.members) for chain in plan.chains)
+    written = plan.roles is None and members == len(spec.sites)
+    answer = blank_answer(plan, spec, coded, draws, rng, np.empty if written else np.zeros)
     answer.carried = carried
     if len(plan.approximate):
         _run_with_approximation(plan, spec, coded, answer)
@@ -152,7 +156,12 @@ def _run(
 
 
 def blank_answer(
-    plan: Plan, spec: Spec, coded: Coded, draws: int, rng: np.random.Generator | None
+    plan: Plan,
+    spec: Spec,
+    coded: Coded,
+    draws: int,
+    rng: np.random.Generator | None,
+    allocate: Callable[[tuple[int, int]], np.ndarray] = np.zeros,
 ) -> Answer:
     verb = plan.verb
     draws = draws if verb == Verb.SAMPLE else int(verb == Verb.DECODE)
@@ -162,7 +171,7 @@ def blank_answer(
         verb,
         log_likelihoods=np.zeros(coded.sequences),
         step_logs=np.zeros(coded.rows if verb == Verb.FILTER else 0),
-        marginals=np.zeros((coded.rows if plan.width else 0, plan.width)),
+        marginals=allocate((coded.rows if plan.width else 0, plan.width)),
         columns=plan.columns,
         counts=np.zeros(len(spec.parameters) if verb == Verb.COUNTS else 0),
         paths=coded.codes[None].repeat(draws, 0),

@@ -1,9 +1,10 @@
-"""Predicting and filtering online a model of one site, straight along its chain.
+"""A model of one site, straight along its chain.
 
-The general ways take a duration site by site, at k²M a step. A chain's step costs k² + kM.
+A hidden one needs no plan, and its matrices serve any data. To predict or to filter online, the
+general ways would take a duration site by site, at k²M a step. A chain's step costs k² + kM.
 """
 
-from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -14,41 +15,67 @@ from plait.infer.answer import Answer
 from plait.infer.chain.passes import NOTHING
 from plait.infer.chain.run import run_chain
 from plait.infer.chain.scaling import Chain, Scaled
-from plait.infer.engine import blank_answer, site_evidence
+from plait.infer.engine import site_evidence
 from plait.infer.matrices import as_chain
 from plait.infer.under_way import with_twins, without_twins
 from plait.kernels.chain.layout import FILTER, Outputs
 from plait.kernels.chain.sweep import sweep_rows
 from plait.kernels.lowlevel.semirings import LogSum
+from plait.model import checks
 from plait.model.spec import Spec
-from plait.plan.planner import Plan, bare_cells, make_plan
+from plait.plan.effort import METHODS
+from plait.plan.matrix_form import opening_steps
+from plait.plan.planner import bare_cells, make_plan
 from plait.plan.verbs import Verb
 
+_KEPT_STATES = 512  # beyond which a chain's matrices, in all their forms, would hold over 30 MB
+_chains: WeakKeyDictionary[Spec, Chain | None] = WeakKeyDictionary()
 
-def _lone_chain(spec: Spec, coded: Coded) -> tuple[Plan, Chain] | None:
-    if len(spec.sites) > 1:
-        return None
-    plan = make_plan(spec, coded, Verb.FILTER)
+
+def _planned_chain(spec: Spec, coded: Coded) -> Chain | None:
+    plan = make_plan(spec, coded, Verb.DECODE)  # which leaves out no cell
     if not plan.chains or plan.roles is not None:
         return None
     cells = bare_cells(coded, np.zeros((0, 0), np.int8))
-    return plan, as_chain(spec, cells, plan.chains[0], site_evidence(spec, coded))
+    return as_chain(spec, cells, plan.chains[0], site_evidence(spec, coded))
+
+
+def _hidden_chain(spec: Spec, coded: Coded) -> Chain | None:
+    if spec.covariate_count or spec.columns[1] > _KEPT_STATES or coded.codes.max(initial=-1) >= 0:
+        return None
+    if spec not in _chains:
+        chain = _planned_chain(spec, blank(spec, 2))
+        _chains[spec] = chain._replace(memo={}) if chain and chain.homogeneous else None
+    if (chain := _chains[spec]) is None:
+        return None
+    steps, evidence = opening_steps(coded), site_evidence(spec, coded).get(0)
+    return Chain(chain.log_matrices, steps, coded.starts, evidence, *chain[4:])
 
 
 def _is_under_way(spec: Spec) -> bool:
     return any(timer.first_ages >= 0 for timer in spec.timers)
 
 
-def predict_lone(spec: Spec, coded: Coded) -> tuple[np.ndarray, Answer] | None:
-    """As `ahead.predict`. None if the model is no lone chain, or if the data is impossible."""
-    if (lone := _lone_chain(spec, coded)) is None:
+def infer_lone(
+    spec: Spec, coded: Coded, verb: Verb, method: str, predicted: bool = False
+) -> Answer | None:
+    """As `infer`, though paths hold the site alone; `predicted` is as for `run_chain`.
+
+    None if the model is no lone chain, or if the data is impossible.
+    """
+    if len(spec.sites) > 1 or checks.one_of(method, "method", METHODS) == "approximate":
         return None
-    chain, under_way = lone[1], _is_under_way(spec)
-    found = run_chain(with_twins(chain) if under_way else chain, Verb.FILTER, predicted=True)
+    chain = _hidden_chain(spec, coded) or (_planned_chain(spec, coded) if predicted else None)
+    if chain is None:
+        return None
+    under_way = _is_under_way(spec)
+    found = run_chain(with_twins(chain) if under_way else chain, verb, predicted=predicted)
+    if found.log_likelihoods.min() == -np.inf:
+        return None
     found = without_twins(found, chain) if under_way else found
-    answer = blank_answer(lone[0], spec, coded, 0, None)
-    answer = replace(answer, log_likelihoods=found.log_likelihoods, step_logs=found.step_logs)
-    return (found.marginals, answer) if answer.possible else None
+    logs, marginals = (NOTHING if part is None else part for part in found[1:3])
+    paths = NOTHING if found.paths is None else found.paths[..., None]
+    return Answer(verb, found.log_likelihoods, logs, marginals, spec.columns[:1], NOTHING, paths)
 
 
 class DurationFilter:
@@ -61,8 +88,8 @@ class DurationFilter:
     def of(cls, spec: Spec) -> "DurationFilter | None":
         if len(spec.sites) > 1 or not spec.timers:
             return None
-        lone = _lone_chain(spec, blank(spec, int(spec.rules.sizes[spec.timers[0].age]) + 1))
-        return lone and cls(spec, lone[1])
+        chain = _planned_chain(spec, blank(spec, int(spec.rules.sizes[spec.timers[0].age]) + 1))
+        return chain and cls(spec, chain)
 
     def step(
         self, before: np.ndarray, logs: np.ndarray, row: Coded

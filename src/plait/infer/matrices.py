@@ -116,8 +116,8 @@ class _Bundle:
         given = self.spec.rules, self.spec.parameters, self.cells
         size = max(block.group.layout.table_size for block in self.blocks)
         room = np.empty(size), new_scratch(self.spec)
-        for (factors, _, rows), (a, b) in zip(joined.parts, pairwise(joined.bounds), strict=True):
-            arrays = rows, factors.records, factors.entries, factors.runs
+        for part, (a, b) in zip(joined.parts, pairwise(joined.bounds), strict=True):
+            arrays = part.rows, part.factors.records, part.factors.entries, part.factors.runs
             kernel(*given, *arrays, *room, tables[a:b], *more)
 
     def hazard_table(self, vector: np.ndarray) -> np.ndarray:
@@ -144,7 +144,8 @@ class _Bundle:
         if self.timer:
             table = self.hazard_table(self.spec.parameters)
             hazards = table.repeat(self.states // len(table), 0)
-        return Chain(log_matrices, steps, starts, evidence, hazards, self.slopes)
+        homogeneous = len(self.blocks) == 1 and self.blocks[0].contexts.homogeneous
+        return Chain(log_matrices, steps, starts, evidence, hazards, self.slopes, homogeneous)
 
     def run(self, answer: Answer, rng: Any) -> tuple[ChainAnswer, np.ndarray | None]:
         """Write the blocks' own cells, and return what is to be summed with other blocks."""

@@ -21,9 +21,11 @@ def with_twins(chain: Chain) -> Chain:
     firsts = np.unique(chain.steps[chain.starts[:-1]])
     matrices[firsts] = np.roll(matrices[firsts], states, 2)
     left = durations.hazards(survival(chain.hazards))
-    evidence = chain.evidence and Evidence(chain.evidence.index, np.tile(chain.evidence[1], 2))
+    evidence = chain.evidence and Evidence(
+        chain.evidence.index, np.tile(chain.evidence.log_rows, 2)
+    )
     hazards = np.concatenate([chain.hazards, left])
-    return chain._replace(log_matrices=matrices, evidence=evidence, hazards=hazards)
+    return chain._replace(log_matrices=matrices, evidence=evidence, hazards=hazards, memo=None)
 
 
 def without_twins(found: ChainAnswer, chain: Chain) -> ChainAnswer:

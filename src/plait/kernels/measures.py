@@ -1,4 +1,4 @@
-"""Densities of measurements, and their weighted sums. States lie across the lanes of a vector."""
+"""Weighted sums of measurements. States lie across the lanes of a vector."""
 
 import numpy as np
 
@@ -13,57 +13,9 @@ from plait.kernels.lowlevel.simd import (
     splat,
     splat_like,
     store,
-    store_first,
-    where_above,
 )
 
 _BLOCK = 128  # rows that stay in the cache while each parameter, in a register, passes over them
-
-
-@kernel
-def normal_logs(
-    values: np.ndarray,
-    means: np.ndarray,
-    whitening: np.ndarray,
-    constants: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """`out[t, k] = Σ_i constants[i, k] - z²` over the measured dimensions `i`.
-
-    `z = Σ_b whitening[i, b, k] * (values[t, i - b] - means[i - b, k])`, so a diagonal covariance
-    has one band `b`. The parameters' last axis is padded.
-    """
-    keep_compact()
-    width, bands, lanes = whitening.shape
-    rows, states = out.shape
-    sums, gaps = np.empty(_BLOCK * LANES), np.empty(_BLOCK * LANES)
-    for first in range(0, rows, _BLOCK):
-        count, zero = min(_BLOCK, rows - first), splat(0.0)
-        for k in range(0, states, LANES):
-            for t in range(count):
-                store(sums, t * LANES, zero)
-                store(gaps, t * LANES, zero)
-            for i in range(width):
-                others = min(bands - 1, i)
-                for b in range(1, others + 1):
-                    mean = load(means, (i - b) * lanes + k)
-                    factor = load(whitening, (i * bands + b) * lanes + k)
-                    for t in range(count):
-                        gap = splat_like(zero, values, (first + t) * width + i - b) - mean
-                        store(
-                            gaps,
-                            t * LANES,
-                            fma(gap, factor, load(gaps, t * LANES) if b > 1 else zero),
-                        )
-                mean, factor = load(means, i * lanes + k), load(whitening, i * bands * lanes + k)
-                constant = load(constants, i * lanes + k)
-                for t in range(count):
-                    value = splat_like(zero, values, (first + t) * width + i)
-                    z = fma(value - mean, factor, load(gaps, t * LANES))
-                    term = where_above(value, splat(-np.inf), constant - z * z, zero)
-                    store(sums, t * LANES, load(sums, t * LANES) + term)
-            for t in range(count):
-                store_first(out, (first + t) * states + k, states - k, load(sums, t * LANES))
 
 
 @kernel

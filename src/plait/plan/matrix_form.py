@@ -149,6 +149,7 @@ class Contexts(NamedTuple):
     factors: Factors
     steps: np.ndarray  # (rows,) int32 each row's context
     rows: np.ndarray  # (contexts, 2) a row that has it, and the first row of that sequence
+    homogeneous: bool = False  # the steps are `opening_steps`
 
 
 class MatrixBlock(NamedTuple):
@@ -217,13 +218,19 @@ def _with_first_rows(rows: np.ndarray, coded: Coded) -> np.ndarray:
     return np.stack([rows, coded.starts[coded.starts.searchsorted(rows, "right") - 1]], 1)
 
 
+def opening_steps(coded: Coded) -> np.ndarray:
+    """0 at each first row, and 1 at the others."""
+    steps = np.ones(coded.rows, np.int32)
+    steps[coded.starts[:-1]] = 0
+    return steps
+
+
 def _contexts(factors: Factors, coded: Coded) -> Contexts:
     rows, starts = coded.rows, coded.starts
     if not len(factors.reads) and rows > coded.sequences:  # only first rows differ
-        steps = np.ones(rows, np.int32)
-        steps[starts[:-1]] = 0
+        steps = opening_steps(coded)
         second = int(steps[: len(starts)].argmax())
-        return Contexts(factors, steps, np.array([[0, 0], [second, second - 1]]))
+        return Contexts(factors, steps, np.array([[0, 0], [second, second - 1]]), True)
     keys = np.empty(rows, np.int64)
     write_keys(coded.codes, starts, factors.reads, keys)
     if factors.span > 8 * rows + 4096:

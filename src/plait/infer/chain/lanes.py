@@ -1,7 +1,7 @@
 """Running a chain across lanes, where that is quicker and as safe."""
 
 import threading
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
@@ -17,12 +17,13 @@ from plait.kernels.chain.layout import Outputs
 from plait.kernels.lowlevel.semirings import Max, Sum
 from plait.kernels.lowlevel.simd import LANES
 from plait.kernels.lowlevel.wide import MARKS
+from plait.kernels.normal import normal_lanes
 from plait.kernels.vectors import WIDTH
+from plait.model.emissions.gaussian import NormalEvidence
 from plait.plan.verbs import Verb
 
 LEAST_ROWS = 4096  # with fewer, a stretch is hardly longer than a chain's memory
 _MOST_STATES = 512
-SPEED_UP = 3  # over taking the rows one by one, roughly
 # A stretch is as long as keeps its tables in the cache, but long enough to forget its guess.
 LEAST_STEPS, CACHED_ENTRIES = 640, 6144
 PATIENCE = 256  # steps that may be run again, beyond one for each that is run
@@ -36,6 +37,10 @@ _LEAST_PRODUCT, _LEAST_CHECKED_TOTAL, _LOG_FLOOR = 1e-100, 1e-50, np.log(1e-170)
 _ROUNDING = 1e-15  # by which the log of a probability may pass 0
 _FEW_STATES = 8  # with more, it is too slow to bring each row's own matrix into the lanes
 _NO_CHOICES, _NO_CODES = np.empty(0, np.uint8), np.empty(0, np.int32)
+# Steps in each lane. A chain that remembers so many times 16 rows gains little from lanes.
+_REHEARSED = 32
+_SEAM = 1e-11  # the relative gap between two shares' messages that counts as rounding
+_SMOOTHING = (Verb.SMOOTH, Verb.COUNTS)
 _thread = threading.local()
 
 
@@ -47,18 +52,22 @@ class Dense:
         self.states, self.logs = chain.log_matrices.shape[1], verb == Verb.DECODE
         self.semiring = Max() if self.logs else Sum()
         self.zeros, self.floor = zeros, _LOG_FLOOR if zeros and not self.logs else -np.inf
-        matrices = chain.log_matrices
-        self.matrices = self._scaled(matrices if code is None else matrices[code : code + 1])
-        self.openings = self._scaled(chain.log_matrices[:, 0])
-        rows = len(chain.steps)
-        index, table = chain.evidence or (np.zeros(rows, np.int32), np.zeros((1, self.states)))
-        if 8 * len(table) < rows:  # a longer one is scaled in the lanes
+        self.matrices, self.openings = chain.remembered((code, self.logs), self._scaled_matrices)
+        self.normal = chain.evidence if isinstance(chain.evidence, NormalEvidence) else None
+        self.unscaled = bool(self.normal) or self._take_table(zeros)
+
+    def _take_table(self, zeros: bool) -> bool:
+        """Whether it is so long that it is left to be scaled in the lanes."""
+        rows = len(self.chain.steps)
+        index, table = self.chain.evidence or (np.zeros(rows, np.int32), np.zeros((1, self.states)))
+        if short := 8 * len(table) < rows:
             shifts = table.max(1, keepdims=True, initial=LOWEST)
             table = table - shifts
             if zeros:
                 table[(table > -np.inf) & (table < self.floor)] = self.floor
             table = np.concatenate([self._scaled(table), shifts], 1)
         self.index, self.table = for_kernels(index, np.int32), for_kernels(table)
+        return not short
 
     @classmethod
     def of(cls, chain: Chain, verb: Verb) -> "Dense | None":
@@ -71,27 +80,55 @@ class Dense:
             return None
         if chain.slopes:
             return cls(chain, verb, None) if matrices.shape[1] <= _FEW_STATES else None
-        openers = steps[chain.starts[:-1]]
-        code = int(steps[chain.starts[1:][(chain.starts[1:] - chain.starts[:-1]).argmax()] - 1])
-        shared = np.count_nonzero(steps != code) == np.count_nonzero(openers != code)
+        code, shared = 1, True
+        if not chain.homogeneous:
+            openers = steps[chain.starts[:-1]]
+            code = int(steps[chain.starts[1:][np.diff(chain.starts).argmax()] - 1])
+            shared = np.count_nonzero(steps != code) == np.count_nonzero(openers != code)
         if not shared and (matrices.shape[1] > _FEW_STATES or verb == Verb.COUNTS):
             return None
-        if matrices.max() > _ROUNDING:
-            return None
-        sparse = matrices.min((1, 2)) < _LOG_LEAST_ENTRY
+        above_one, sparse, faint = chain.remembered(_extremes, lambda: _extremes(matrices))
         zeros = sparse[code] or (
             not shared and sparse.any() and sparse[steps].sum() > sparse[openers].sum()
         )
-        if zeros and (matrices[matrices < _LOG_LEAST_ENTRY] > -np.inf).any():
+        if above_one or (zeros and faint):
             return None
         return cls(chain, verb, code if shared else None, bool(zeros))
 
+    @property
+    def step_work(self) -> int:
+        """As `Scaled.step_work`, for all the verb's passes. From timings, by which a second thread
+        pays from about a millisecond on."""
+        matrix = self.states**2 * (8 if self.chain.slopes else 0.4)
+        one_way = 28 + matrix + self.states * (16 if self.unscaled else 4)
+        return int(one_way * (1.3 if self.verb in _SMOOTHING else 0.5))
+
+    @property
+    def most_shares(self) -> int:
+        """Within one sequence each must rehearse, so there they are long if there are many."""
+        rows, alone = len(self.chain.steps), len(self.chain.starts) == 2
+        most = max(rows // (WIDTH * LEAST_STEPS), 2) if alone else rows
+        return min(most, 2 * rows // LEAST_ROWS)
+
+    def _scaled_matrices(self) -> tuple[np.ndarray, np.ndarray]:
+        logs, code = self.chain.log_matrices, self.code
+        return self._scaled(logs if code is None else logs[code : code + 1]), self._scaled(
+            logs[:, 0]
+        )
+
     @cached_property
     def turned(self) -> np.ndarray:
-        return self.matrices.mT.copy()
+        return self.chain.remembered((self.code, self.logs, "turned"), self.matrices.mT.copy)
 
     def _scaled(self, logs: np.ndarray) -> np.ndarray:
         return logs.copy() if self.logs else np.exp(logs, order="C")
+
+
+def _extremes(matrices: np.ndarray) -> tuple[bool, np.ndarray, bool]:
+    """Whether an entry is above 1; which matrices have tiny ones; and whether any is not 0."""
+    sparse = matrices.min((1, 2)) < _LOG_LEAST_ENTRY
+    faint = sparse.any() and (matrices[matrices < _LOG_LEAST_ENTRY] > -np.inf).any()
+    return bool(matrices.max() > _ROUNDING), sparse, bool(faint)
 
 
 class _Span(NamedTuple):
@@ -118,21 +155,26 @@ class _Span(NamedTuple):
             array[self.first * width : self.end * width] = part[: rows * width]
 
 
-def _spans(starts: np.ndarray, states: int) -> list[_Span]:
+def _span(starts: np.ndarray, first: int, steps: int) -> _Span:
+    end = first + WIDTH * steps
+    low, high = starts.searchsorted((first, end + 1)).tolist()
+    return _Span(first, end, steps, starts[low:high] - first, low)
+
+
+def _spans(starts: np.ndarray, states: int, shares: int) -> list[list[_Span]]:
+    """By share."""
     first, end = int(starts[0]), int(starts[-1])
     longest = max(LEAST_STEPS // (1 + states // 128), CACHED_ENTRIES // states)
-    count = -((first - end) // (WIDTH * longest))
-    steps = (end - first) // (WIDTH * count)
-    edges = [first + WIDTH * steps * number for number in range(count + 1)]
-    lows, highs = starts.searchsorted(edges).tolist(), starts.searchsorted(edges, "right").tolist()
-    spans = [
-        _Span(a, b, steps, starts[low:high] - a, low)
-        for (a, b), low, high in zip(pairwise(edges), lows, highs[1:], strict=False)
-    ]
-    rest = end - edges[-1]
-    steps = rest // WIDTH + 1
-    filled = np.concatenate([starts[lows[-1] : -1] - edges[-1], np.arange(rest, WIDTH * steps + 1)])
-    return [*spans, _Span(edges[-1], end, steps, filled, lows[-1])]
+    each = -((first - end) // (WIDTH * longest * shares))
+    steps, rest = divmod(end - first, WIDTH * each * shares)
+    if not steps:
+        return _spans(starts, states, 1)
+    spans = [_span(starts, row, steps) for row in range(first, end - rest, WIDTH * steps)]
+    low, steps = int(starts.searchsorted(end - rest)), rest // WIDTH + 1
+    filled = np.concatenate([starts[low:-1] - (end - rest), np.arange(rest, WIDTH * steps + 1)])
+    by_share = [spans[at : at + each] for at in range(0, len(spans), each)]
+    by_share[-1].append(_Span(end - rest, end, steps, filled, low))
+    return by_share
 
 
 def _tables(sizes: list[int]) -> list[np.ndarray]:
@@ -144,14 +186,65 @@ def _tables(sizes: list[int]) -> list[np.ndarray]:
 
 
 class Lanes:
-    """Some whole sequences, a span of rows at a time."""
+    """Some whole sequences, whose rows several threads may share.
 
-    def __init__(self, dense: Dense, starts: np.ndarray, monitor: np.ndarray) -> None:
+    A share guesses the messages that enter it, by rehearsing the rows just outside. If its
+    neighbour then ends on another message, the work is done again in one share.
+    """
+
+    def __init__(
+        self, dense: Dense, starts: np.ndarray, monitor: np.ndarray, shares: int = 1
+    ) -> None:
+        self.dense, self.starts, self.monitor = dense, starts, monitor
+        self.spans = _spans(starts, dense.states ** (2 if dense.chain.slopes else 1), shares)
+
+    def run(self, out: Outputs, paths: np.ndarray, scores: np.ndarray) -> tuple[Any, Any] | None:
+        """Do the work, and return its counts as `Piece.count` does; None if it is left undone.
+
+        `scores` receives each sequence's log-likelihood. Only filtering writes each row's.
+        """
+        dense = self.dense
+
+        def work(spans: list[_Span]) -> "_Share | None":
+            share = _Share(dense, self.starts, spans, self.monitor)
+            return share if share.run(out) else None
+
+        found = threads.each_until_stopped(work, self.spans, self.monitor, parallel=True)
+        if len(shares := [share for share in found if share]) < len(found):
+            return None
+        if not all(early.meets(late) for early, late in pairwise(shares)):
+            return Lanes(dense, self.starts, self.monitor).run(out, paths, scores)
+        scores[:] = reduce(np.add, [share.sums[1 : len(scores) + 1] for share in shares])
+        state = 0
+        for span, choices in reversed([pair for share in shares for pair in share.choices]):
+            state = lanes.follow(dense.states, state, choices, path := span.within(paths[0]))
+            span.put(path, paths[0])
+        if dense.verb != Verb.COUNTS:
+            return None, None
+        pairs = reduce(np.add, [share.pairs for share in shares])
+        counts = np.zeros(dense.chain.log_matrices.shape)
+        if dense.chain.slopes:
+            return counts, pairs
+        counts[dense.code] = dense.matrices[0] * pairs[0]
+        return counts, None
+
+
+class _Share:
+    """One thread's rows, a span at a time."""
+
+    def __init__(
+        self, dense: Dense, starts: np.ndarray, spans: list[_Span], monitor: np.ndarray
+    ) -> None:
         self.dense, self.monitor, self.states = dense, monitor, dense.states
+        self.starts, self.spans = starts, spans
         self.slopes = slopes = dense.chain.slopes
-        self.spans = _spans(starts, self.states ** (2 if slopes else 1))
         self.patience, self.carried = PATIENCE, np.zeros(self.states)
-        size, edges = self.states * WIDTH, max(self.spans[0].steps, self.spans[-1].steps) + 1
+        self.sums = np.zeros(len(starts) + WIDTH + 2)  # with one before, and those that fill up
+        self.choices: list[tuple[_Span, np.ndarray]] = []
+        self.pairs: Any = None
+        self.entering: dict[int, np.ndarray] = {}  # by direction
+        self.leaving: dict[int, np.ndarray] = {}
+        size, edges = self.states * WIDTH, max(spans[0].steps, spans[-1].steps) + 1
         sizes = [
             edges * (size + WIDTH),
             edges * size,
@@ -165,20 +258,45 @@ class Lanes:
             _tables(sizes)
         )
 
-    def run(self, out: Outputs, paths: np.ndarray, scores: np.ndarray) -> tuple[Any, Any] | None:
-        """Do the work, and return its counts as `Piece.count` does; None if it is left undone.
+    def run(self, out: Outputs) -> bool:
+        first, last = self.spans[0], self.spans[-1]
+        steps, smoothing = min(_REHEARSED, first.steps), self.dense.verb in _SMOOTHING
+        if smoothing and last.end < self.starts[-1]:
+            self._rehearse(_span(self.starts, last.end, steps), -1)
+        if first.first > self.starts[0]:
+            self._rehearse(_span(self.starts, first.first - WIDTH * steps, steps), 1)
+        kept = self._forward(out)
+        return kept is not None and (not smoothing or self._backward(kept, out.marginals))
 
-        `scores` receives each sequence's log-likelihood. Only filtering writes each row's.
-        """
+    def meets(self, later: "_Share") -> bool:
+        pairs = [(self.leaving[1], later.entering[1])]
+        pairs += [(later.leaving[-1], self.entering[-1])] if -1 in self.entering else []
+        for pair in pairs:
+            true, guess = (np.exp(m - m.max()) if self.dense.logs else m / m.max() for m in pair)
+            if not (abs(true - guess) <= _SEAM * true).all():
+                return False
+        return True
+
+    def _rehearse(self, span: _Span, direction: int) -> None:
+        self.patience, self.carried = WIDTH * span.steps, np.full(self.states, 1.0)
+        if self._load(span):
+            self._settle(span, direction, self.products, self._room_for_choices(span))
+        self.patience, self.entering[direction] = PATIENCE, self.carried.copy()
+
+    def _room_for_choices(self, span: _Span) -> np.ndarray:
+        size = span.steps * self.states * WIDTH
+        return np.empty(size, np.uint8) if self.dense.logs else _NO_CHOICES
+
+    def _forward(self, out: Outputs) -> list[np.ndarray] | None:
+        """Each span's products."""
         dense, kept, filtering = self.dense, [], self.dense.verb == Verb.FILTER
         least = LOWEST if dense.logs else _LEAST_TOTAL
-        sums = np.zeros(len(scores) + WIDTH + 3)  # with one before, and those that fill up
         for span in self.spans:
             if not self._load(span):
                 return None
-            products, choices = self.products, _NO_CHOICES
+            products, choices = self.products, self._room_for_choices(span)
             if dense.logs:
-                choices = np.empty(span.steps * self.states * WIDTH, np.uint8)
+                self.choices.append((span, choices))
             elif len(out.marginals):  # they lend their room
                 products = span.within(out.marginals, self.states)
             if not self._settle(span, 1, products, choices):
@@ -186,42 +304,30 @@ class Lanes:
             logs = span.within(out.step_logs) if filtering else NOTHING
             if not lanes.sum_logs(
                 dense.semiring, self.states, span.steps, least, self.evidence, self.totals,
-                self.breaks, span.starts, sums[span.earlier :], logs,
+                self.breaks, span.starts, self.sums[span.earlier :], logs,
             ):  # fmt: skip
                 return None
             if filtering:
                 span.put(logs, out.step_logs)
                 if len(out.marginals):
                     self._report(span, products, None, out.marginals)
-            else:
-                kept.append(choices if dense.logs else products)
-        scores[:] = sums[1 : len(scores) + 1]
-        if dense.verb in (Verb.SMOOTH, Verb.COUNTS):
-            return self._smooth(kept, out.marginals)
-        state = 0
-        for span, choices in zip(self.spans[::-1], kept[::-1] if dense.logs else (), strict=False):
-            state = lanes.follow(self.states, state, choices, path := span.within(paths[0]))
-            span.put(path, paths[0])
-        return None, None
+            kept.append(products)
+        self.leaving[1] = self.carried.copy()
+        return kept
 
-    def _smooth(self, forward: list[np.ndarray], marginals: np.ndarray) -> tuple[Any, Any] | None:
-        dense, states = self.dense, self.states
-        pairs, terms = None, self.slopes.terms if self.slopes else 1
-        if dense.verb == Verb.COUNTS:
+    def _backward(self, forward: list[np.ndarray], marginals: np.ndarray) -> bool:
+        pairs, terms, states = None, self.slopes.terms if self.slopes else 1, self.states
+        if self.dense.verb == Verb.COUNTS:
             (pairs := aligned(terms * states**2 * WIDTH).reshape(terms, states, -1, WIDTH)).fill(0)
+        self.carried[:] = self.entering.get(-1, 0.0)
         for span, products in zip(self.spans[::-1], forward[::-1], strict=True):
             if span is not self.spans[-1]:
                 self._load(span)
             if not self._settle(span, -1, self.products, _NO_CHOICES):
-                return None
+                return False
             self._report(span, products, pairs, marginals)
-        if pairs is None:
-            return None, None
-        counts = np.zeros(dense.chain.log_matrices.shape)
-        if self.slopes:
-            return counts, pairs.sum(3)
-        counts[dense.code] = dense.matrices[0] * pairs[0].sum(2)
-        return counts, None
+        self.leaving[-1], self.pairs = self.carried, None if pairs is None else pairs.sum(3)
+        return True
 
     def _by_edge(self, span: _Span) -> tuple[np.ndarray, np.ndarray]:
         """The tables of the inputs and of the matrices that follow from them."""
@@ -235,8 +341,13 @@ class Lanes:
     def _load(self, span: _Span) -> bool:
         """False if the inputs make some move too unlikely for lanes."""
         dense, codes = self.dense, self.dense.chain.steps[span.first : span.end]
-        index = span.within(dense.index)
-        lanes.gather(dense.semiring, dense.table, index, self.states, dense.floor, self.evidence)
+        if normal := dense.normal:
+            values = normal.values[span.first : span.end]
+            normal_lanes(normal.density, values, span.steps, self.evidence)
+        else:
+            lanes.gather(dense.table, span.within(dense.index), self.states, self.evidence)
+        if dense.unscaled:
+            lanes.scale(dense.semiring, self.states, span.steps, dense.floor, self.evidence)
         lanes.open_sequences(
             dense.logs, span.starts, codes, dense.openings, span.steps, self.evidence, self.breaks
         )

@@ -16,7 +16,7 @@ import numpy as np
 from plait import threads
 from plait.infer.chain import lanes
 from plait.infer.chain.passes import NOTHING, THREAD_WORK, Piece
-from plait.infer.chain.scaling import Chain, Scaled, step_work
+from plait.infer.chain.scaling import Chain, Scaled
 from plait.kernels.chain.layout import NORMALISE, PASS, Outputs
 from plait.kernels.lowlevel.semirings import LogSum, Max, Sum
 from plait.kernels.lowlevel.simd import padded
@@ -88,7 +88,7 @@ class _ChainPass:
         self.paths = into if into is not None and shape[0] else np.empty(shape, np.int32)
         self.log_likelihoods = np.empty(len(chain.starts) - 1)
         uniforms = rng.random(self.paths.shape) if verb == Verb.SAMPLE else np.empty((0, 0))
-        self.draws = (self.paths, uniforms)
+        self.draws, self.shares = (self.paths, uniforms), self.share_count()
 
     @cached_property
     def fast(self) -> Scaled:
@@ -117,17 +117,21 @@ class _ChainPass:
             sum(part for _, part in found) if counts is not None and self.chain.slopes else None,
         )
 
-    def pieces(self) -> list[np.ndarray]:
-        """The starts of runs of sequences, of about equal length."""
-        starts, rows = self.chain.starts, len(self.chain.steps)
+    def share_count(self) -> int:
+        """Into how many parts the rows are best split for threads: an even number, or 1."""
+        rows = len(self.chain.steps)
         # Each piece costs tens of microseconds under the GIL, so their number grows slowly.
-        work = step_work(self.chain) // lanes.SPEED_UP if self.dense else self.fast.step_work
+        work = (self.dense or self.fast).step_work
         count = min(MOST_PIECES, rows, isqrt(rows * work // THREAD_WORK))
         if self.verb == Verb.COUNTS:  # each piece counts into matrices of its own
             count = min(count, rows // len(self.chain.log_matrices))
         if self.dense:
-            count = min(count, 2 * rows // lanes.LEAST_ROWS)
-        count -= count % 2
+            count = min(count, self.dense.most_shares)
+        return max(count - count % 2, 1)
+
+    def pieces(self) -> list[np.ndarray]:
+        """The starts of runs of sequences, of about equal length."""
+        starts, rows, count = self.chain.starts, len(self.chain.steps), self.shares
         if len(starts) <= 2 or count < 2:
             return [starts] if rows else []
         marks = np.arange(count + 1) * rows // count
@@ -141,7 +145,8 @@ class _ChainPass:
         first = int(self.chain.starts.searchsorted(starts[0]))
         scores = self.log_likelihoods[first : first + len(starts) - 1]
         if self.dense and 3 * (starts[-1] - starts[0]) >= lanes.LEAST_ROWS:
-            across = lanes.Lanes(self.dense, starts, self.monitor)
+            shares = self.shares if len(self.chain.starts) == 2 else 1
+            across = lanes.Lanes(self.dense, starts, self.monitor, shares)
             if found := across.run(self.out, self.paths, scores):
                 return found
         piece = Piece(self.fast, starts, self.out, self.draws, self.monitor)

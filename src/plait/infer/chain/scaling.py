@@ -1,7 +1,8 @@
 """A chain, and its numbers as the kernels read them."""
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from plait.kernels.chain.trace import FEW
 from plait.kernels.lowlevel.semirings import Semiring, Sum
 from plait.kernels.lowlevel.simd import padded
 from plait.model.emissions import Evidence
+
+Value = TypeVar("Value")
 
 LATENCY = 200  # multiplications that would fit in a step's wait for the step before
 SCALED_AT_ONCE = 1 << 16  # entries
@@ -32,12 +35,15 @@ class Chain(NamedTuple):
     # ends, and its weights are probabilities.
     hazards: np.ndarray | None = None
     slopes: Slopes | None = None  # of all matrices but the start vectors, if they follow inputs
+    homogeneous: bool = False  # it is known that first rows have matrix 0, and all others 1
+    memo: dict[Any, Any] | None = None  # shared by the chains that have these matrices
 
-
-def step_work(chain: Chain, ages: int = 1) -> int:
-    """In multiplications."""
-    states = chain.log_matrices.shape[1]
-    return LATENCY + states * states * (16 if chain.slopes else 1) + 8 * ages * padded(states)
+    def remembered(self, key: Any, make: Callable[[], Value]) -> Value:
+        """`make()`, which depends on the matrices and the key alone."""
+        memo = {} if self.memo is None else self.memo
+        if key not in memo:
+            memo[key] = make()
+        return memo[key]
 
 
 class Scaled:
@@ -51,7 +57,7 @@ class Scaled:
         lanes = padded(states)
         self.hazards = None if chain.hazards is None else self._hazards(chain.hazards, lanes)
         self.size = lanes if self.hazards is None else self.hazards[0].size
-        self.step_work = step_work(chain, self.size // lanes)
+        self.step_work = LATENCY + states * states * (16 if chain.slopes else 1) + 8 * self.size
         codes = np.empty(rows + 1, np.int32)
         codes[:-1], codes[-1] = chain.steps, 0
         codes[chain.starts] = ~codes[chain.starts]
@@ -74,7 +80,9 @@ class Scaled:
 
     def _way(self, direction: int, matrices: np.ndarray) -> Way:
         every_step = self.hazards is None  # a factor of only some paths cannot be taken out
-        return Way._make((direction, *self._shared, *self._scale(matrices, every_step)))
+        key = direction, type(self.semiring), self.floor
+        scaled = self.chain.remembered(key, lambda: self._scale(matrices, every_step))
+        return Way._make((direction, *self._shared, *scaled))
 
     def _scale(self, matrices: np.ndarray, shifted: bool) -> tuple[np.ndarray, np.ndarray]:
         matrices = for_kernels(matrices)

@@ -40,7 +40,7 @@ from plait.kernels.lowlevel.simd import (
     where_above,
 )
 from plait.kernels.lowlevel.wide import any_above, store_marks, transposed, with_mark
-from plait.kernels.vectors import WIDTH, wide
+from plait.kernels.vectors import ROOMY, WIDTH, wide
 
 LOWEST = -1.7e308
 _MET = 1e-13  # the relative gap between two runs that counts as rounding
@@ -71,24 +71,20 @@ def _gather_step(
 
 
 @kernel
-def gather(
-    semiring: Semiring,
-    table: np.ndarray,
-    index: np.ndarray,
-    states: int,
-    floor: float,
-    evidence: np.ndarray,
-) -> None:
-    """Each row's evidence, from a table of logs, or from one that is scaled and has its shifts.
-
-    A probability that is not zero is raised to the log `floor`.
-    """
+def gather(table: np.ndarray, index: np.ndarray, states: int, evidence: np.ndarray) -> None:
+    """Each row's evidence, from a table of logs, or from one that is scaled and has its shifts."""
     keep_compact()
-    steps, columns, top = len(index) // WIDTH, table.shape[1], wide(LOWEST)
-    size = (states + 1) * WIDTH
-    for t in range(steps):
-        _gather_step(table, columns, index, t, evidence, t * size)
-    for first in range(0, steps * size if columns == states else 0, size):
+    for t in range(len(index) // WIDTH):
+        _gather_step(table, table.shape[1], index, t, evidence, t * (states + 1) * WIDTH)
+
+
+@kernel
+def scale(semiring: Semiring, states: int, steps: int, floor: float, evidence: np.ndarray) -> None:
+    """Divide evidence that is in logs by each row's largest. What is not zero is raised to the
+    log `floor`."""
+    keep_compact()
+    size, top = (states + 1) * WIDTH, wide(LOWEST)
+    for first in range(0, steps * size, size):
         shift, end = top, first + size - WIDTH
         for at in range(first, end, WIDTH):
             shift = larger(load_like(top, evidence, at), shift)
@@ -150,11 +146,24 @@ def _multiply(
     codes: Any,
     out: np.ndarray,
 ) -> None:
-    """Three columns at a time, which fill the registers. At a ragged end, one is done twice."""
+    """As many columns at a time as fill the registers. At a ragged end, one is done twice."""
     keep_compact()
     nothing = wide(zero(semiring))
     down, across = (1, states) if codes is None else (states, 1)
-    for j in range(0, states, 3):
+    sixes = states - states % 6 if ROOMY else 0
+    for j in range(0, sixes, 6):
+        a = b = c = d = e = f = nothing
+        for i in range(states):
+            x, at = load_like(nothing, message, i * WIDTH), i * down + j * across
+            a = _term(semiring, x, i, matrix, codes, at, a)
+            b = _term(semiring, x, i, matrix, codes, at + across, b)
+            c = _term(semiring, x, i, matrix, codes, at + 2 * across, c)
+            d = _term(semiring, x, i, matrix, codes, at + 3 * across, d)
+            e = _term(semiring, x, i, matrix, codes, at + 4 * across, e)
+            f = _term(semiring, x, i, matrix, codes, at + 5 * across, f)
+        for column, total in enumerate((a, b, c, d, e, f)):
+            store(out, (j + column) * WIDTH, total)
+    for j in range(sixes, states, 3):
         second, third = min(j + 1, states - 1), min(j + 2, states - 1)
         a = b = c = nothing
         for i in range(states):

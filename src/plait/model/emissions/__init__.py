@@ -63,6 +63,8 @@ def evidence(families: Sequence[Emission], measurements: Sequence[np.ndarray]) -
             parts += family._evidence(measurement)
         else:
             parts.append(asked(family, measurement))
+    if len(parts) == 1:
+        return parts[0]
     return reduce(joined, sorted(parts, key=lambda part: len(part.log_rows)))
 
 

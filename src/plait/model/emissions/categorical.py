@@ -1,6 +1,7 @@
 """Symbols from a fixed list."""
 
 from collections.abc import Hashable, Sequence
+from functools import cache, cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -55,8 +56,7 @@ class Categorical(Family):
     def _encode(self, values: np.ndarray, name: Hashable, labelled: bool) -> np.ndarray:
         count = self.matrix.shape[1]
         if self.symbols is None or not (labelled or values.dtype.kind in "OUST"):
-            reason = f"is not a symbol; the symbols are {listing(range(count))}"
-            return shifted(values, name, count, reason)
+            return shifted(values, name, count, _no_position(count))
         import pandas as pd
 
         codes, found = pd.factorize(values[:, 0])
@@ -68,9 +68,13 @@ class Categorical(Family):
         return encoded
 
     def _evidence(self, measurement: np.ndarray) -> list[Evidence]:
+        return [Evidence(np.ascontiguousarray(measurement[:, 0]), self._log_rows)]
+
+    @cached_property
+    def _log_rows(self) -> np.ndarray:
         table = np.zeros((self.matrix.shape[1] + 1, self.states))
         table[1:] = logs(self.matrix).T
-        return [Evidence(np.ascontiguousarray(measurement[:, 0]), table)]
+        return table
 
     @classmethod
     def _blank(cls, values: np.ndarray, name: Hashable, form: Form) -> "Categorical":
@@ -101,6 +105,11 @@ class Categorical(Family):
 
     def _estimates(self) -> list[Estimate]:
         return [Estimate("matrix", self.matrix, PROBABILITY, self.matrix > 0, (self.symbols,))]
+
+
+@cache
+def _no_position(count: int) -> str:
+    return f"is not a symbol; the symbols are {listing(range(count))}"
 
 
 class _Frequencies(Estimator):

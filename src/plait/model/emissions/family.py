@@ -1,7 +1,7 @@
 """What a family of measurements must offer, and what the built-in ones add."""
 
 import inspect
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from functools import cache, cached_property
 from typing import Any, ClassVar, NamedTuple, NoReturn, Protocol, Self, runtime_checkable
 
@@ -35,14 +35,25 @@ class Emission(Protocol):
         """`(steps, width)`: a measurement for each of `states`."""
 
 
-class Evidence(NamedTuple):
+class Evidence:
     """What measurements say about one site: `log_rows[index[t]]` is a log-likelihood by status.
 
     Row 0 is all zeros, and stands for a step with no measurement.
     """
 
-    index: np.ndarray  # type: ignore[assignment]  # (steps,) int32
-    log_rows: np.ndarray  # (·, statuses) float64
+    def __init__(self, index: np.ndarray, log_rows: np.ndarray) -> None:
+        self._arrays = index, log_rows  # (steps,) int32 and (·, statuses) float64
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return iter(self._arrays)
+
+    @property
+    def index(self) -> np.ndarray:
+        return next(iter(self))
+
+    @property
+    def log_rows(self) -> np.ndarray:
+        return [*self][1]
 
 
 class Form(NamedTuple):

@@ -1,6 +1,6 @@
 """Normal measurements, with a diagonal or a full covariance."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from functools import cached_property, reduce
 from typing import Any, ClassVar, Self
 
@@ -8,10 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from plait import threads
+from plait.arrays import for_kernels
 from plait.errors import InputError
 from plait.kernels.conditional_means import predict_missing
 from plait.kernels.lowlevel.simd import padded
-from plait.kernels.measures import normal_logs, normal_moments
+from plait.kernels.measures import normal_moments
+from plait.kernels.normal import Density, normal_rows
 from plait.model import checks
 from plait.model.emissions.coordinates import (
     POSITIVE,
@@ -95,29 +97,33 @@ class Gaussian(Family):
         return cls(*blank_moments(real_numbers(values, name), form.covariance))
 
     @cached_property
-    def _density(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The parameters as `normal_logs` reads them."""
+    def _density(self) -> Density:
         if self._full:
             i, b = np.ogrid[: self.width, : self.width]
             bands = self._whitening[:, i, i - b]
         else:
             bands = 1 / self._roots[..., None]
         constants = np.log(bands[..., 0] / np.sqrt(2 * np.pi))
-        return _across(self._means), _across(bands * np.sqrt(0.5)), _across(constants)
+        return Density._make(map(for_kernels, (self._means, bands * np.sqrt(0.5), constants)))
 
     def _evidence(self, measurement: np.ndarray) -> list[Evidence]:
+        if self._full and self.width > 1 and np.isnan(measurement).any():
+            return [Evidence(*self._table(measurement, holes=True))]
+        return [NormalEvidence(self, measurement)]
+
+    def _table(self, measurement: np.ndarray, holes: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The arrays of `Evidence`. Only a full covariance needs to be told of `holes`."""
         table = np.empty((len(measurement) + 1, self.states))
         table[0] = 0
         density, out = self._density, table[1:]
 
         def work(rows: slice) -> None:
-            normal_logs(measurement[rows], *density, out[rows])
-            if self._full and (missing := np.isnan(measurement[rows])).any():
-                holed = missing.any(1)
+            normal_rows(density, measurement[rows], out[rows])
+            if holes and (holed := np.isnan(measurement[rows]).any(1)).any():
                 out[rows][holed] = self._holed_logs(measurement[rows][holed]).T
 
         threads.each(work, self._pieces(len(measurement)))
-        return [Evidence(np.arange(1, len(table), dtype=np.int32), table)]
+        return np.arange(1, len(table), dtype=np.int32), table
 
     @cached_property
     def _whitening(self) -> np.ndarray:
@@ -140,7 +146,8 @@ class Gaussian(Family):
         return np.where(seen, log_dets - whole - squares - seen * np.log(2 * np.pi), 0) / 2
 
     def _pieces(self, rows: int) -> list[slice]:
-        step = max(1024, _PIECE // (self._roots.size + 8))
+        count = rows // max(1024, _PIECE // (self._roots.size + 8)) + 1
+        step = rows // (count + count % 2 * (count > 1)) + 1  # an even number, for the threads
         return [slice(first, first + step) for first in range(0, max(rows, 1), step)]
 
     def _sums(self, values: np.ndarray, weights: np.ndarray, centres: np.ndarray) -> np.ndarray:
@@ -211,6 +218,18 @@ class Gaussian(Family):
         return [Estimate("means", self.means, REAL), *spreads]
 
 
+class NormalEvidence(Evidence):
+    """Its table is made when it is read. A long chain takes the densities as it goes instead."""
+
+    def __init__(self, family: Gaussian, values: np.ndarray) -> None:
+        self._family, self.density, self.values = family, family._density, values
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        if not hasattr(self, "_arrays"):
+            self._arrays = self._family._table(self.values, holes=False)
+        return super().__iter__()
+
+
 class _Moments(Estimator):
     @cached_property
     def _spread(self) -> Spread:
@@ -222,9 +241,9 @@ class _Moments(Estimator):
 
         A plane through a state's few whole rows would have an unbounded likelihood.
         """
-        start, holes = self.start, self.missing.sum(1)
-        if not self.prior or not start._full or "covariances" in self.held:
+        if not self.prior or not self.start._full or "covariances" in self.held:
             return None
+        start, holes = self.start, self.missing.sum(1)
         few = np.count_nonzero(holes == 0) < _WHOLE_ROWS * start.states * (start.width + 1)
         if not few or not (holes % start.width).any() or self.missing.all(0).any():
             return None

@@ -309,6 +309,33 @@ def test_a_chain_that_hardly_forgets_its_start(patience, finishes):
     assert check_in_lanes(chain, 10, patience) == [finishes] * 5
 
 
+@settings(max_examples=60)
+@given(
+    seed=st.integers(0, 10**6),
+    states=st.sampled_from([2, 3, 7]),
+    rows=st.sampled_from([64, 333, 1100]),
+    steps=st.sampled_from([2, 5, 384]),
+    shares=st.sampled_from([2, 4]),
+    kind=st.sampled_from(["mild", "sticky", "cycle", "own matrices"]),
+)
+def test_threads_share_one_sequence(seed, states, rows, steps, shares, kind):
+    chain, eye = one_matrix(seed, states, [rows]), np.eye(states)
+    if kind == "sticky":  # no rehearsal is long enough
+        chain.log_matrices[2] = np.log(eye + 1e-6) - 1
+        chain.evidence.log_rows[:] /= 100
+    elif kind == "cycle":
+        chain.log_matrices[2] += logs(1.0 * (eye + np.roll(eye, 1, 1) > 0))
+    elif kind == "own matrices":
+        chain.steps[:] = np.random.default_rng(seed).integers(3, size=rows)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(run._ChainPass, "share_count", lambda self: shares if self.dense else 1)
+        finished = check_in_lanes(chain, steps, 10**6)
+    if kind == "sticky" and rows > 1000:
+        assert finished == [True] * 10  # each verb twice
+    elif kind == "own matrices" and rows > 1000 and steps > 5:
+        assert finished == [True] * 4
+
+
 def test_a_state_that_falls_far_behind_is_kept_out_of_lanes():
     """With no way back, late evidence must still be able to overturn early evidence."""
     matrices = logs(np.array([[[0.5, 0.5], [0, 0]], [[1, 0], [0, 1]], [[1, 0], [0, 1]]]))

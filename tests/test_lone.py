@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from plait import HSMM, Categorical, ImpossibleError, Network, Site, Table
+from plait import HMM, HSMM, Categorical, Gaussian, ImpossibleError, Network, Site, Table
 from plait.infer import lone
 
 
@@ -57,3 +57,29 @@ def test_impossible_data_is_still_named():
     with pytest.raises(ImpossibleError, match="step 1"):
         online.update({"y": 1})
     assert online.update({"y": 0}).to_numpy().tolist() == [[1, 0]]
+
+
+@pytest.mark.parametrize("kind", ["one", "diagonal", "full", "full with holes"])
+@pytest.mark.parametrize("lengths", [[9001], [700, 1, 4000], [33]])
+def test_a_hidden_chain_answers_as_the_planner_does(kind, lengths, monkeypatch):
+    rng = np.random.default_rng(0)
+    width, roots = 1 if kind == "one" else 3, rng.normal(size=(4, 3, 3))
+    spreads = roots @ roots.mT + np.eye(3) if "full" in kind else rng.uniform(1, 2, (4, width))
+    emission = Gaussian(rng.normal(size=(4, width)), spreads)
+    model = HMM(rng.dirichlet(np.ones(4)), rng.dirichlet(np.ones(4), 4), emission)
+    data = [model.simulate(steps, steps).to_numpy(copy=True) for steps in lengths]
+    for values in data if kind != "full" else ():
+        values[rng.random(values.shape) < 0.1] = np.nan
+
+    def answers():
+        fitted = model.fit(data, max_iter=2, tol=None).model
+        beliefs = [ask(data).to_numpy() for ask in (model.filter, model.smooth, model.decode)]
+        return model.log_likelihood(data), *beliefs, fitted.transition, fitted.emission.means
+
+    monkeypatch.setattr("plait.infer.chain.run.THREAD_WORK", 1000)
+    quick, again = answers(), answers()
+    monkeypatch.setattr("plait.api.questions.infer_lone", lambda *_: None)
+    monkeypatch.setattr("plait.infer.chain.lanes.LEAST_ROWS", 10**9)
+    for first, second, plain in zip(quick, again, answers(), strict=True):
+        assert np.array_equal(first, second)
+        assert_allclose(first, plain, rtol=1e-9, atol=1e-12)

@@ -2,14 +2,10 @@
 
 from typing import Any
 
-from numba.core.registry import cpu_target
-
 from plait.kernels.jit import inline
 from plait.kernels.lowlevel.simd import LANES, doubled, splat
 
 WIDTH = 4 * LANES
-# Whether a dozen wide vectors fit in the registers, as they do with AVX-512.
-ROOMY = "+avx512f" in str(cpu_target.target_context.codegen().magic_tuple())
 
 
 @inline

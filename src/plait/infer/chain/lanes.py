@@ -40,6 +40,7 @@ _NO_CHOICES, _NO_CODES = np.empty(0, np.uint8), np.empty(0, np.int32)
 # Steps in each lane. A chain that remembers so many times 16 rows gains little from lanes.
 _REHEARSED = 32
 _SEAM = 1e-11  # the relative gap between two shares' messages that counts as rounding
+_KEPT_ENTRIES = 1 << 19
 _SMOOTHING = (Verb.SMOOTH, Verb.COUNTS)
 _thread = threading.local()
 
@@ -245,18 +246,21 @@ class _Share:
         self.entering: dict[int, np.ndarray] = {}  # by direction
         self.leaving: dict[int, np.ndarray] = {}
         size, edges = self.states * WIDTH, max(spans[0].steps, spans[-1].steps) + 1
+        # Evidence that is dear is kept for the way back, if that takes little room.
+        self.keeps = dense.verb in _SMOOTHING and dense.unscaled and not slopes
+        self.keeps &= len(spans) * edges * size <= _KEPT_ENTRIES
         sizes = [
-            edges * (size + WIDTH),
             edges * size,
-            edges * WIDTH,
             edges * WIDTH,
             (4 + _FEW_STATES) * size,
             edges * WIDTH * slopes.terms if slopes else 0,
             edges * size * self.states if slopes else 0,
+            *[edges * (size + WIDTH), edges * WIDTH] * (len(spans) if self.keeps else 1),
         ]
-        self.evidence, self.products, self.breaks, self.totals, self.messages, *self.sloped = (
-            _tables(sizes)
-        )
+        tables = _tables(sizes)
+        self.products, self.totals, self.messages, *self.sloped = tables[:5]
+        self.loaded = list(zip(tables[5::2], tables[6::2], strict=True))
+        self.evidence, self.breaks = self.loaded[0]
 
     def run(self, out: Outputs) -> bool:
         first, last = self.spans[0], self.spans[-1]
@@ -291,7 +295,8 @@ class _Share:
         """Each span's products."""
         dense, kept, filtering = self.dense, [], self.dense.verb == Verb.FILTER
         least = LOWEST if dense.logs else _LEAST_TOTAL
-        for span in self.spans:
+        for number, span in enumerate(self.spans):
+            self.evidence, self.breaks = self.loaded[number * self.keeps]
             if not self._load(span):
                 return None
             products, choices = self.products, self._room_for_choices(span)
@@ -321,7 +326,9 @@ class _Share:
             (pairs := aligned(terms * states**2 * WIDTH).reshape(terms, states, -1, WIDTH)).fill(0)
         self.carried[:] = self.entering.get(-1, 0.0)
         for span, products in zip(self.spans[::-1], forward[::-1], strict=True):
-            if span is not self.spans[-1]:
+            if self.keeps:
+                self.evidence, self.breaks = self.loaded.pop()
+            elif span is not self.spans[-1]:
                 self._load(span)
             if not self._settle(span, -1, self.products, _NO_CHOICES):
                 return False

@@ -39,8 +39,8 @@ from plait.kernels.lowlevel.simd import (
     store_first,
     where_above,
 )
-from plait.kernels.lowlevel.wide import any_above, store_marks, transposed, with_mark
-from plait.kernels.vectors import ROOMY, WIDTH, wide
+from plait.kernels.lowlevel.wide import ROOMY, any_above, store_marks, transposed, with_mark
+from plait.kernels.vectors import WIDTH, wide
 
 LOWEST = -1.7e308
 _MET = 1e-13  # the relative gap between two runs that counts as rounding
@@ -362,29 +362,53 @@ def combine(
                 store(forward, at, load_like(half, forward, at) * weight)
 
 
+@inline
+def _load_three(table: np.ndarray, first: int, columns: tuple[int, int, int]) -> Any:
+    a, b, c, like = first + columns[0], first + columns[1], first + columns[2], wide(0.0)
+    return load_like(like, table, a), load_like(like, table, b), load_like(like, table, c)
+
+
+@inline
+def _store_three(table: np.ndarray, first: int, columns: tuple[int, int, int], sums: Any) -> None:
+    for k in range(3):
+        store(table, first + columns[k], sums[k])
+
+
+@inline
+def _add_three(table: np.ndarray, at: int, factors: Any, sums: Any) -> Any:
+    x = load_like(sums[0], table, at)
+    return fma(x, factors[0], sums[0]), fma(x, factors[1], sums[1]), fma(x, factors[2], sums[2])
+
+
 @kernel
 def add_pairs(
     states: int, steps: int, before: np.ndarray, after: np.ndarray, counts: np.ndarray
 ) -> None:
-    """`counts[i, j] += before[t, i] * after[t + 1, j]`, with `after` laid out as evidence."""
+    """`counts[i, j] += before[t, i] * after[t + 1, j]`, with `after` laid out as evidence.
+
+    Three columns at a time, and as many rows if the registers have room.
+    """
     keep_compact()
-    size, like = states * WIDTH, wide(0.0)
-    run = 10 + 64 // states if states <= 64 else 24  # steps that stay in the first cache, or second
+    size, below = states * WIDTH, WIDTH if ROOMY else 0
+    run = 10 + 64 // states if states <= 16 else 48  # steps that stay in the first cache, or second
     for first in range(0, steps, run):
         for j in range(0, size, 3 * WIDTH):
-            second, third = min(j + WIDTH, size - WIDTH), min(j + 2 * WIDTH, size - WIDTH)
-            for i in range(states):
-                a = load_like(like, counts, i * size + j)
-                b = load_like(like, counts, i * size + second)
-                c = load_like(like, counts, i * size + third)
+            columns = j, min(j + WIDTH, size - WIDTH), min(j + 2 * WIDTH, size - WIDTH)
+            for i in range(0, size, WIDTH + 2 * below):
+                second, third = min(i + below, size - WIDTH), min(i + 2 * below, size - WIDTH)
+                a = _load_three(counts, i * states, columns)
+                b = _load_three(counts, second * states, columns)
+                c = _load_three(counts, third * states, columns)
                 for t in range(first, min(first + run, steps)):
-                    x, at = load_like(like, before, t * size + i * WIDTH), (t + 1) * (size + WIDTH)
-                    a = fma(x, load_like(like, after, at + j), a)
-                    b = fma(x, load_like(like, after, at + second), b)
-                    c = fma(x, load_like(like, after, at + third), c)
-                store(counts, i * size + j, a)
-                store(counts, i * size + second, b)
-                store(counts, i * size + third, c)
+                    later = _load_three(after, (t + 1) * (size + WIDTH), columns)
+                    a = _add_three(before, t * size + i, later, a)
+                    if ROOMY:
+                        b = _add_three(before, t * size + second, later, b)
+                        c = _add_three(before, t * size + third, later, c)
+                _store_three(counts, i * states, columns, a)
+                if ROOMY:
+                    _store_three(counts, second * states, columns, b)
+                    _store_three(counts, third * states, columns, c)
 
 
 @kernel

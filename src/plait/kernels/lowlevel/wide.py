@@ -5,11 +5,14 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 
 from plait.kernels.lowlevel.semirings import Max
 from plait.kernels.lowlevel.simd import LANES, Vector, constant, instruction, lanes_above
 
 MARKS = 64  # a score's lowest bits can hold a number below this
+# Whether the registers hold a dozen vectors of 16, as they do with AVX-512.
+ROOMY = "+avx512f" in str(cpu_target.target_context.codegen().magic_tuple())
 
 
 def _integers(vector: Any, bits: int) -> ir.VectorType:

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from functools import cache, cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -38,12 +38,14 @@ class Categorical(Family):
     ranges: ClassVar[dict[str, Range]] = {"matrix": PROBABILITY}
 
     def __init__(self, matrix: ArrayLike, symbols: Sequence[Hashable] | None = None) -> None:
-        self.matrix = checks.distributions(matrix, "Categorical's matrix", 2)
-        self.states, count = self.matrix.shape
-        self.width = 1
-        self.symbols = None if symbols is None else checks.labels(symbols, "symbols")
-        if self.symbols is not None and len(self.symbols) != count:
+        rows = checks.distributions(matrix, "Categorical's matrix", 2)
+        self._hold(rows, None if symbols is None else checks.labels(symbols, "symbols"))
+        if self.symbols is not None and len(self.symbols) != (count := rows.shape[1]):
             raise InputError(f"there are {len(self.symbols)} symbols for {count} columns of matrix")
+
+    def _hold(self, matrix: np.ndarray, symbols: tuple[Hashable, ...] | None) -> Self:
+        self.matrix, self.symbols, self.states, self.width = matrix, symbols, len(matrix), 1
+        return self
 
     def sample(self, states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """`(steps, 1)`: the position of a symbol for each of `states`."""
@@ -134,7 +136,9 @@ class _Frequencies(Estimator):
         return self._rows(squared(point, improved.matrix))
 
     def _rows(self, rows: np.ndarray) -> Categorical:
-        return Categorical(rows / rows.sum(1, keepdims=True), self.start.symbols)
+        """Unchecked, since checks cost a short fit as much as its M-steps."""
+        matrix = checks.frozen(rows / rows.sum(1, keepdims=True))
+        return object.__new__(Categorical)._hold(matrix, self.start.symbols)
 
 
 def posterior_rows(

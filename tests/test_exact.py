@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose
 import plait
 from plait.infer.engine import infer
 from plait.model.spec import LOGITS
+from plait.plan.planner import make_plan
 from plait.plan.verbs import Verb
 
 seeds = st.integers(0, 2**32 - 1)
@@ -28,6 +29,10 @@ feature_sets = st.sampled_from(
 )
 FORMS = {
     "as planned": {},
+    "each child apart": {
+        "plait.plan.matrix_form._MANY_ROWS": 0,
+        "plait.plan.matrix_form._SIDE_CONTEXTS": 2,
+    },
     "site by site": {"plait.plan.planner.matrix_block": lambda *_: None},
     "checkpoints and carried barren nodes": {
         "plait.plan.planner.matrix_block": lambda *_: None,
@@ -177,3 +182,24 @@ def test_a_forced_site_says_nothing_about_its_parents(seed, features):
     longer.loc[steps:, site] = "b"
     expected = brute.smooth(model, longer, forced=[(site, steps), (site, steps + 1)])[steps:]
     assert_close(model.forecast(data, 2, force={site: "b"}).to_numpy(), expected)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_many_children_of_a_hidden_site_are_its_evidence(seed):
+    rng, ways = np.random.default_rng(seed), [[("hub", 0)], ["hub"], [("hub", 0), "hub"]]
+    sites = {"hub": plait.Site(3, plait.Table(["hub"], brute.random_rows(rng, 3, 3, zeros=0)))}
+    for child in range(13):
+        parents = [*ways[2 if child == 7 else child % 2], (child + 1) % 13]
+        shape = [3] * (len(parents) - 1)
+        first = plait.Table(["hub"], brute.random_rows(rng, 3, 2, zeros=0)) if child % 3 else None
+        rule = plait.Table(parents, brute.random_rows(rng, *shape, 2, 2, zeros=0.05 * seed))
+        sites[child] = plait.Site(2, rule, first)
+    model = plait.Network(sites)
+    data = [model.simulate(steps, steps).drop(columns="hub") for steps in (900, 1, 200)]
+    spec, coded = model._spec, model._code(data)
+    assert len(make_plan(spec, coded, Verb.COUNTS).chains[0].sides) > 2
+    for verb in Verb.FILTER, Verb.SMOOTH, Verb.COUNTS, Verb.DECODE:
+        found, plain = infer(spec, coded, verb), infer(spec, coded, verb, matrices=False)
+        for part in "log_likelihoods", "marginals", "step_logs":
+            assert_allclose(getattr(found, part), getattr(plain, part), atol=1e-9)
+        assert_allclose(found.counts[1:], plain.counts[1:], atol=1e-8)

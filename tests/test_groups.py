@@ -48,6 +48,16 @@ def test_a_trait_acts_on_the_group_and_holes_do_no_harm():
     assert young == pytest.approx(SECOND[kinds == "young"].mean(), abs=0.05)
 
 
+def test_a_large_panel_is_searched_with_its_holes_drawn(monkeypatch):
+    rng, coin = np.random.default_rng(0), Site(2, Table([], [0.5, 0.5]))
+    models = [Network({"a": coin, "b": Site(2, Table(["a"], m)), "c": coin}) for m in (COPY, FLIP)]
+    data = [table.mask(rng.random(table.shape) < 0.4) for table in panel(models, 60)]
+    fit = plait.fit(data, groups=2)
+    assert (fit.groups[1].round() == SECOND).all()
+    monkeypatch.setattr("plait.learn.em.mixture.MIXTURE_DRAWN_CELLS", 10**9)
+    assert fit.log_likelihood == pytest.approx(plait.fit(data, groups=2).log_likelihood, abs=0.05)
+
+
 def test_the_command_writes_each_sequences_group(tmp_path):
     data = panel([Network({"job": Site(["no", "yes"], Table(["job"], m))}) for m in (COPY, FLIP)])
     names = [f"p{n}" for n in range(60)]

@@ -1,6 +1,6 @@
 """Running the blocks that are in matrix form, by handing them to the chain engine."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from itertools import accumulate, pairwise
 from typing import Any
@@ -61,7 +61,7 @@ def _bundles(
 ) -> list[list[MatrixBlock]]:
     """Small blocks that differ only in their matrices run together, as one batch of chains."""
     bundles: list[list[MatrixBlock]] = []
-    filling: dict[tuple[int, bool], list[MatrixBlock]] = {}
+    filling: dict[tuple[int, ...], list[MatrixBlock]] = {}
     for block in blocks:
         group = block.group
         if (
@@ -72,7 +72,7 @@ def _bundles(
         ):
             bundles.append([block])
             continue
-        bundle = filling.get(kind := (group.states, not block.lagging))
+        bundle = filling.get(kind := (group.states, *(s.factors.lagging for s in block.sides)))
         if not bundle or (len(bundle) + 1) * rows * group.states > _BUNDLE_ENTRIES:
             bundles.append(bundle := [])
             filling[kind] = bundle
@@ -83,13 +83,29 @@ def _bundles(
 class _Joined:
     """Several blocks' contexts, end to end."""
 
-    def __init__(self, parts: list[Contexts]) -> None:
+    def __init__(self, parts: Sequence[Contexts]) -> None:
         self.parts, self.steps = parts, parts[0].steps
         self.bounds = [0, *accumulate(len(part.rows) for part in parts)]
         self.count = self.bounds[-1]
         if len(parts) > 1:
             steps = np.concatenate([part.steps for part in parts]).reshape(len(parts), -1)
             self.steps = (steps + np.array(self.bounds[:-1], np.int32)[:, None]).ravel()
+
+    def index(self, starts: np.ndarray) -> np.ndarray:
+        """Of a side, as evidence. If it lags, each row takes the next one's context; and a first
+        row's, which is the same for all states, goes to the last row of its sequence."""
+        steps = self.steps
+        if not self.parts[0].factors.lagging:
+            return steps + 1
+        index = np.empty_like(steps)
+        np.add(steps[1:], 1, out=index[:-1])
+        index[starts[1:] - 1] = steps[starts[:-1]] + 1
+        return index
+
+    def as_matrices(self, rows: np.ndarray) -> np.ndarray:
+        """A side's evidence or counts, as matrices of one column or of one row."""
+        (count, states), lagging = rows.shape, self.parts[0].factors.lagging
+        return rows.reshape((count, states, 1) if lagging else (count, 1, states))
 
 
 class _Bundle:
@@ -101,8 +117,7 @@ class _Bundle:
         self.states, self.rows = first.group.states, len(cells.codes)
         self.evidence = _joint_evidence(first, cells, evidence)
         self.matrices = _Joined([block.contexts for block in blocks])
-        lagging = [block.lagging for block in blocks if block.lagging]
-        self.lagging = _Joined(lagging) if lagging else None
+        self.sides = list(map(_Joined, zip(*(block.sides for block in blocks), strict=True)))
         if first.partly_known or self.timer:
             cells = cells._replace(codes=cells.codes.copy())
             cells.codes[:, first.partly_known] = -1
@@ -136,11 +151,11 @@ class _Bundle:
             starts = np.append(
                 np.arange(0, len(steps), self.rows)[:, None] + starts[:-1], len(steps)
             )
-        if self.lagging:
-            rows = np.zeros((self.lagging.count + 1, self.states, 1))
-            self.each_block(write_matrices, self.lagging, rows[1:])
-            ahead = Evidence(_lagging_index(self.lagging.steps, starts), rows[..., 0])
-            evidence = emissions.joined(evidence, ahead) if evidence else ahead
+        for side in self.sides:
+            rows = np.zeros((side.count + 1, self.states))
+            self.each_block(write_matrices, side, side.as_matrices(rows[1:]))
+            said = Evidence(side.index(starts), rows)
+            evidence = emissions.joined(evidence, said) if evidence else said
         if self.timer:
             table = self.hazard_table(self.spec.parameters)
             hazards = table.repeat(self.states // len(table), 0)
@@ -172,12 +187,9 @@ class _Bundle:
         counts = np.zeros(len(self.spec.parameters))
         uses = np.ascontiguousarray(found.matrix_counts)
         self.each_block(count_factors, self.matrices, uses, counts)
-        if self.lagging:
-            index = _lagging_index(self.lagging.steps, chain.starts)
-            uses = np.ascontiguousarray(
-                tally(index, found.marginals, self.lagging.count)[..., None]
-            )
-            self.each_block(count_factors, self.lagging, uses, counts)
+        for side in self.sides:
+            uses = tally(side.index(chain.starts), found.marginals, side.count).copy()
+            self.each_block(count_factors, side, side.as_matrices(uses), counts)
         if self.slopes:
             self.slopes.add_gradient(found.gradient, counts)
         if self.timer:
@@ -188,15 +200,6 @@ class _Bundle:
                 at = self.timer.first_ages + ages * np.arange(self.states)
                 counts[at] = found.marginals[firsts].sum(0)
         return found, counts
-
-
-def _lagging_index(steps: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """Each row takes the next one's context. A first row's, which is the same for all states,
-    goes to the last row of its sequence."""
-    index = np.empty_like(steps)
-    np.add(steps[1:], 1, out=index[:-1])
-    index[starts[1:] - 1] = steps[starts[:-1]] + 1
-    return index
 
 
 def _report_marginals(group: MatrixGroup, states: np.ndarray, answer: Answer) -> None:

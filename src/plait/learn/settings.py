@@ -45,6 +45,8 @@ LEAST_INFORMATION = 1e-4
 OTHER_VISITS = 1.15
 # Mixtures over sequences. Three of each of the four kinds of first guess.
 MIXTURE_STARTS = 12
+MIXTURE_DRAWN_CELLS = 10_000  # with fewer, the starts take about a second with the holes left open
+MIXTURE_REDRAWS = 2  # each leaves only the holes' share of the blur that the first draw adds
 MIXTURE_PARENTS = 6  # up to so many sites all read one another at first, which costs their square
 MIXTURE_ROW_CASES = 50  # steps for each row of a full table, whose errors are then under 0.07
 

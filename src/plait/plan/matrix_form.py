@@ -4,11 +4,12 @@ A context is a combination of the known cells and inputs that the group's factor
 
 An observed child that reads only the old state would multiply the matrices by its own contexts.
 Unless the question is about the past alone, it is taken as evidence on the row before instead.
+Where children are so many that most rows would have a context of their own, those that read only
+the new state are evidence too, and each few have their own contexts.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import compress
 from math import prod
 from typing import NamedTuple
 
@@ -29,6 +30,8 @@ _MOST_ENTRIES = 2**25  # of all the matrices of a group
 _CACHED_ENTRIES = 2**17  # matrices beyond this come from slower memory
 _WINDOW_ENTRIES = 2**16  # with as many counts, they stay in the cache
 _FEW_CONTEXTS = 64  # a sloped chain with more computes each row's matrix as it goes
+_MANY_ROWS = 1000  # which outweigh the Python that each side costs
+_SIDE_CONTEXTS = 256  # whose factors take about as long to work out as that Python
 
 
 class Factors(NamedTuple):
@@ -39,11 +42,13 @@ class Factors(NamedTuple):
     records: np.ndarray
     entries: np.ndarray
     runs: np.ndarray
+    lagging: bool  # they read only the old state
 
 
 class MatrixLayout(NamedTuple):
-    whole: Factors
-    split: tuple[Factors, Factors] | None  # the others, and children that read only the old state
+    known: list[set[tuple[int, int]]]  # by factor: the (variable, lag) of each known cell it reads
+    records: np.ndarray
+    entries: np.ndarray
     table_size: int
     tape_cost: float  # nanoseconds for a step, were it taken site by site
 
@@ -60,6 +65,8 @@ class MatrixGroup:
     covariates: list[int]  # that the factors read
     # For a lone logistic chain with inputs, those that its first step reads; and otherwise None.
     opening: list[int] | None
+    sloped: list[bool]  # by factor, whether it reads a covariate
+    _splits: dict[tuple[bool, bool], list[Factors]] = field(default_factory=dict)
 
     @property
     def states(self) -> int:
@@ -91,25 +98,47 @@ class MatrixGroup:
             tables.append(int(self.all_sizes[variable] * records[factor, 1, factors.ROW_SIZE]))
         work = 3 * sum(tables) + self.states * (len(self.factors) + 4 * sum(self.sizes))
         cost = FACTOR_COST * len(tables) + TERM_COST * self.terms + ENTRY_COST * work
+        unknown = {*self.members, self.timer and self.timer.ended}
+        known = [{cell for cell in cells if cell[0] not in unknown} for cells in known]
+        return MatrixLayout(known, records, entries, max(tables), cost)
 
-        def some(chosen: np.ndarray, columns: int) -> Factors:
-            reads, span = [], 2
-            for variable, lag in sorted(set().union(*compress(known, chosen))):
-                if variable not in (*self.members, self.timer and self.timer.ended):
-                    reads.append((variable, lag, min(span, 2**62)))
-                    span *= int(self.all_sizes[variable])
-            # The new statuses that a factor reads change at multiples of its run.
-            changes = np.diff(entries[chosen, 1, 1, :columns], append=-1) != 0
-            runs = np.array([np.gcd.reduce(np.flatnonzero(changed) + 1) for changed in changes])
-            order = np.argsort(-runs, kind="stable")
-            rest = records[chosen][order], entries[chosen][order], runs[order]
-            return Factors(np.array(reads, np.int64).reshape(-1, 3), span, *rest)
+    def split(self, lagging: bool, apart: bool) -> list[Factors]:
+        """Those of the matrices, and then the sides. Children that read only the old state may be
+        a side, if `lagging`; and if `apart`, those and all others that can be are many sides."""
+        if (lagging, apart) not in self._splits:
+            old, new = np.transpose(self.layout.entries.any((1, 3)))
+            free = ~np.isin(self.factors, self.members) & ~np.array(self.sloped)
+            behind, beside = free & ~new & lagging, free & new & ~old & apart
+            parts = [self._some(np.flatnonzero(~behind & ~beside).tolist(), False)]
+            for mask in behind, beside:
+                sets = self._few_at_a_time(mask, _SIDE_CONTEXTS if apart else np.inf)
+                parts += [self._some(chosen, mask is behind) for chosen in sets]
+            self._splits[lagging, apart] = parts
+        return self._splits[lagging, apart]
 
-        lagging = ~entries[:, :, 1].any((1, 2)) & ~np.isin(self.factors, self.members)
-        split = None
-        if lagging.any() and not (self.timer or self.covariates):
-            split = some(~lagging, self.states), some(lagging, 1)
-        return MatrixLayout(some(np.ones_like(lagging), self.states), split, max(tables), cost)
+    def _few_at_a_time(self, mask: np.ndarray, most_contexts: float) -> list[list[int]]:
+        sets: list[list[int]] = []
+        cells: set[tuple[int, int]] = set()
+        for factor in np.flatnonzero(mask).tolist():
+            cells |= self.layout.known[factor]
+            if not sets or prod(int(self.all_sizes[v]) for v, _ in cells) > most_contexts:
+                sets.append([])
+                cells = set(self.layout.known[factor])
+            sets[-1].append(factor)
+        return sets
+
+    def _some(self, chosen: list[int], lagging: bool) -> Factors:
+        layout, reads, span = self.layout, [], 2
+        for variable, lag in sorted(set().union(*(layout.known[factor] for factor in chosen))):
+            reads.append((variable, lag, min(span, 2**62)))
+            span *= int(self.all_sizes[variable])
+        # The new statuses that a factor reads change at multiples of its run.
+        shares = layout.entries[chosen, 1, 1, : 1 if lagging else self.states]
+        changes = np.diff(shares, append=-1) != 0
+        runs = np.array([np.gcd.reduce(np.flatnonzero(changed) + 1) for changed in changes])
+        order = np.argsort(-runs, kind="stable")
+        rest = layout.records[chosen][order], layout.entries[chosen][order], runs[order]
+        return Factors(np.array(reads, np.int64).reshape(-1, 3), span, *rest, lagging)
 
     def _describe(
         self, variable: int, hidden: list[tuple[int, int]], record: np.ndarray, entries: np.ndarray
@@ -133,13 +162,14 @@ def make_group(
     ]
     terms = int((rules.term_starts[2 * variables + 2] - rules.term_starts[2 * variables + 1]).sum())
     sizes = rules.sizes[members].tolist()
-    first, later = (
-        {int(c) for v in variables for c in spec.terms_of(2 * v + r)[:, COVARIATE] if c >= 0}
-        for r in (0, 1)
-    )
+    read = [
+        [{c for c in spec.terms_of(2 * v + r)[:, COVARIATE].tolist() if c >= 0} for r in (0, 1)]
+        for v in variables
+    ]
+    first, later = (set().union(*sets) for sets in zip(*read, strict=True))
     lone = [parents[0][1]] == [[[v, 1]] for v in variables] and rules.kinds[members[0]] == SOFTMAX
     opening = sorted(first) if lone and later else None
-    rest = parents, terms, rules.sizes, sorted(first | later), opening
+    rest = parents, terms, rules.sizes, sorted(first | later), opening, list(map(any, read))
     return MatrixGroup(variables.tolist(), members.tolist(), sizes, timer, *rest)
 
 
@@ -157,7 +187,7 @@ class MatrixBlock(NamedTuple):
 
     group: MatrixGroup
     contexts: Contexts  # of its matrices
-    lagging: Contexts | None  # of the children that are taken as evidence
+    sides: list[Contexts]  # of the children that are taken as evidence
     partly_known: list[int]  # members with known cells, which count as evidence
     cost: float  # nanoseconds for one pass
     window: int = 0  # if not 0, only first rows have contexts: see infer.chain.sloped
@@ -168,26 +198,28 @@ def matrix_block(
 ) -> MatrixBlock | None:
     """The group in matrix form, unless taking it site by site would be cheaper."""
     layout, rows, entries = group.layout, coded.rows, group.states**2
-    if layout.whole.span > 2**62:
+    parts = group.split(not filtering, False)
+    if rows > _MANY_ROWS and max(part.span for part in parts) > rows:
+        parts = group.split(not filtering, True)
+    if max(part.span for part in parts) > 2**62:
         return None
-    split = None if filtering else layout.split
-    contexts = _contexts(split[0] if split else layout.whole, coded)
-    lagging = _contexts(split[1], coded) if split else None
+    contexts, *sides = (_contexts(part, coded) for part in parts)
     if group.covariates:
         steps, examples = _by_inputs(contexts.steps, coded.covariates[:, group.covariates])
         if group.opening is not None and len(examples) > _FEW_CONTEXTS:
             return _sloped(group, coded, hidden_counts)
-        contexts = Contexts(layout.whole, steps, _with_first_rows(examples, coded))
+        contexts = Contexts(parts[0], steps, _with_first_rows(examples, coded))
     count, hidden = len(contexts.rows), hidden_counts[group.members].tolist()
-    size = count * entries + (len(lagging.rows) * group.states if lagging else 0)
+    size = count * entries + sum(len(side.rows) for side in sides) * group.states
     step_cost = 10 + entries * (0.12 if count * entries < _CACHED_ENTRIES else 0.3)
+    step_cost += group.states * len(sides[1:])
     cost = rows * step_cost + 6 * size + count * TERM_COST * group.terms * bool(group.covariates)
-    if count > 2 or lagging or len(hidden) > 1 or hidden[0] < rows / 10:
+    if count > 2 or sides or len(hidden) > 1 or hidden[0] < rows / 10:
         by_site = max(layout.tape_cost * min(rows, 2 * sum(hidden)), 1e6)
         if size > _MOST_ENTRIES or (cost > by_site and group.timer is None):
             return None
     partly = [member for member, gaps in zip(group.members, hidden, strict=True) if gaps < rows]
-    return MatrixBlock(group, contexts, lagging, partly, cost)
+    return MatrixBlock(group, contexts, sides, partly, cost)
 
 
 def _sloped(group: MatrixGroup, coded: Coded, hidden_counts: np.ndarray) -> MatrixBlock:
@@ -199,8 +231,8 @@ def _sloped(group: MatrixGroup, coded: Coded, hidden_counts: np.ndarray) -> Matr
     steps = (np.arange(rows, dtype=np.int32) & window - 1) + len(examples)
     steps[firsts] = starting
     partly = [member for member in group.members if hidden_counts[member] < rows]
-    contexts = Contexts(group.layout.whole, steps, firsts[examples, None].repeat(2, 1))
-    return MatrixBlock(group, contexts, None, partly, rows * (10 + 2 * entries), window)
+    contexts = Contexts(group.split(False, False)[0], steps, firsts[examples, None].repeat(2, 1))
+    return MatrixBlock(group, contexts, [], partly, rows * (10 + 2 * entries), window)
 
 
 def _by_inputs(steps: np.ndarray, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

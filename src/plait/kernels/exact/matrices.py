@@ -3,7 +3,8 @@
 Context `c` is the one at row `contexts[c, 0]` of a sequence that starts at row `contexts[c, 1]`.
 `records[f, 0]` describes factor `f` at a first row, and `records[f, 1]` at a later one.
 `entries[f, ·]` holds, for each old state and for each new one, its share of an entry's position.
-Matrices of one column, with runs of 1, hold factors that read only the old state.
+Matrices of one column, with runs of 1, hold factors that read only the old state; and those
+of one row, factors that read only the new one.
 """
 
 import numpy as np

@@ -10,22 +10,31 @@ import numpy as np
 
 from plait.data.coded import Coded, coded_for
 from plait.errors import InputError
-from plait.infer.engine import first_beliefs
+from plait.infer.engine import first_beliefs, infer
 from plait.learn.em.ascent import Position
 from plait.learn.em.driver import Effort, Outcome
 from plait.learn.em.expectation import Expectation
 from plait.learn.em.groups import guessed_groups, summaries
 from plait.learn.em.problem import Problem
+from plait.learn.em.unknowns import Values
 from plait.learn.executors import spread
 from plait.learn.select.knowledge import Knowledge
 from plait.learn.select.links.confounding import CorrelatedPair
 from plait.learn.select.links.network import link_sites
 from plait.learn.select.links.search import Link, TestedLinks, find_links
 from plait.learn.select.links.strength import Effect
-from plait.learn.settings import MIXTURE_PARENTS, MIXTURE_ROW_CASES, MIXTURE_STARTS, PRIOR
+from plait.learn.settings import (
+    MIXTURE_DRAWN_CELLS,
+    MIXTURE_PARENTS,
+    MIXTURE_REDRAWS,
+    MIXTURE_ROW_CASES,
+    MIXTURE_STARTS,
+    PRIOR,
+)
 from plait.model.lower import lower
 from plait.model.rules import Influence, Input, Logistic, Rule, Switch, Table
 from plait.model.site import Site
+from plait.plan.verbs import Verb
 from plait.ragged import owners, runs, starts_of
 
 GROUP = "group"
@@ -111,20 +120,8 @@ class SequenceMixture:
         else:
             pairs = [link[:3] for link in self._links(self.table).effects]
         problem = self._problem(parents := self._parents(pairs))
-        codes = list(self.table.codes.T[self._sites])
-        points = summaries(self.table.starts, np.zeros((self.table.rows, 0)), codes)
-        guesses = [
-            guessed_groups(points, self.groups, start, np.random.default_rng((self._seed, start)))
-            for start in range(MIXTURE_STARTS)
-        ]
-        field = spread(
-            partial(_from_labels, problem, _BRIEF), guesses, self._executor, "trying starts"
-        )
-        starts = [outcome.values for outcome in sorted(field, key=_rank)[:3]]
-        best = min(
-            spread(partial(problem.solve, _ROUGH), starts, self._executor, "refining"), key=_rank
-        )
-        labels = first_beliefs(problem.unknowns.filled(best.values), problem.coded, -1).argmax(1)
+        values, drawn = self._search(problem)
+        labels = first_beliefs(problem.unknowns.filled(values), problem.coded, -1).argmax(1)
         labels = np.argsort(np.argsort(-np.bincount(labels, minlength=self.groups), kind="stable"))[
             labels
         ]
@@ -132,7 +129,36 @@ class SequenceMixture:
         supported = self._parents([link[:3] for group in links for link in group.effects])
         if supported != parents:
             problem = self._problem(supported)
-        return problem, _from_labels(problem, _FULL, labels), links
+        if drawn is None:
+            return problem, problem.solve(_FULL, _given_labels(problem, labels, 10)), links
+        near = _from_labels(drawn.with_sites(problem.sites), _ROUGH, labels)
+        return problem, problem.solve(_FULL, near.values), links
+
+    def _search(self, problem: Problem) -> tuple[Values, Problem | None]:
+        """The best of several starts, and the problem without holes that it came from, if any.
+
+        Through the group, a hole couples its whole sequence, and an E-step takes thirty times as
+        long. So a large table's holes are drawn: first with no groups, then under those found.
+        """
+        table, rng, drawn = self.table, np.random.default_rng(self._seed), None
+        points = summaries(
+            table.starts, np.zeros((table.rows, 0)), list(table.codes.T[self._sites])
+        )
+        guesses = [
+            guessed_groups(points, self.groups, start, np.random.default_rng((self._seed, start)))
+            for start in range(MIXTURE_STARTS)
+        ]
+        if table.codes.size >= MIXTURE_DRAWN_CELLS and table.codes.min() < 0:
+            arbitrary = rng.permutation(table.sequences) % self.groups
+            drawn = _completed(problem, _given_labels(problem, arbitrary), rng)
+        tried, executor = drawn or problem, self._executor
+        field = spread(partial(_from_labels, tried, _BRIEF), guesses, executor, "trying starts")
+        starts = [outcome.values for outcome in sorted(field, key=_rank)[:3]]
+        best = min(spread(partial(tried.solve, _ROUGH), starts, executor, "refining"), key=_rank)
+        for _ in range(MIXTURE_REDRAWS if drawn else 0):
+            drawn = _completed(problem, best.values, rng)
+            best = drawn.solve(_ROUGH, best.values)
+        return best.values, drawn
 
     def _part(self, sequences: np.ndarray) -> Coded:
         lengths = np.diff(self.table.starts)[sequences]
@@ -199,13 +225,24 @@ def _rank(outcome: Outcome) -> float:
     return -outcome.objective
 
 
+def _completed(problem: Problem, values: Values, rng: np.random.Generator) -> Problem:
+    """With a draw in each hole. The group stays hidden."""
+    codes = infer(problem.unknowns.filled(values), problem.coded, Verb.SAMPLE, rng=rng).paths[0]
+    codes[:, -1] = -1
+    return problem.on(replace(problem.coded, codes=codes))
+
+
 def _from_labels(problem: Problem, effort: Effort, labels: np.ndarray) -> Outcome:
-    """EM from the rules that each sequence's guessed group gives."""
+    return problem.solve(effort, _given_labels(problem, labels))
+
+
+def _given_labels(problem: Problem, labels: np.ndarray, steps: int = 3) -> Values:
+    """The rules that some steps of EM give, if each sequence's guessed group is taken as known."""
     coded, unknowns = problem.coded, problem.unknowns
     codes = coded.codes.copy()
     codes[:, -1] = labels[owners(coded.starts)]
     known = Expectation(replace(coded, codes=codes))
     values = unknowns.start
-    for _ in range(3 if effort is _BRIEF else 10):
+    for _ in range(steps):
         values = Position(unknowns, known, values).improved
-    return problem.solve(effort, values)
+    return values

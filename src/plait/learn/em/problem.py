@@ -79,6 +79,9 @@ class Problem:
     def with_sites(self, sites: Mapping[Hashable, Site]) -> "Problem":
         return Problem(sites, self.coded, *self._options)
 
+    def on(self, coded: Coded) -> "Problem":
+        return Problem(self.sites, coded, *self._options)
+
 
 def _with_room(site: Site, limit: int, binds: bool) -> Site:
     duration = site.duration

@@ -217,7 +217,8 @@ def _score_measurements(
 def _score_known(plan: Plan, spec: Spec, cells: Cells, answer: Answer) -> None:
     rows = len(cells.codes)
     row_logs = np.zeros(rows)
-    bounds = np.linspace(0, rows, min(rows * len(plan.scored) // _KNOWN_CHUNK, 15) + 2).astype(int)
+    parts = min(rows * len(plan.scored) // _KNOWN_CHUNK + 1, 16)
+    bounds = [rows * part // parts for part in range(parts + 1)]
 
     def score(part: int) -> np.ndarray:
         counts = np.zeros(len(answer.counts))
@@ -228,7 +229,7 @@ def _score_known(plan: Plan, spec: Spec, cells: Cells, answer: Answer) -> None:
         )  # fmt: skip
         return counts
 
-    for counts in threads.each(score, range(len(bounds) - 1)):
+    for counts in threads.each(score, range(parts)):
         answer.counts += counts
     answer.add_row_logs(row_logs, cells.starts)
 

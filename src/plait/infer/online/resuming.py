@@ -17,7 +17,7 @@ from plait.plan.planner import Plan, bare_cells
 from plait.plan.verbs import Verb
 from plait.ragged import starts_of
 
-_KEPT_PLANS = 256
+_KEPT_PLANS, _KEPT_CELLS = 256, 80_000  # small windows get more plans, in some 30 MB
 
 
 class Step(NamedTuple):
@@ -47,7 +47,7 @@ def plan_step(
     plans: dict[tuple, Step] = spec.remembered("online", dict)
     key = ((window.codes < 0).tobytes(), old.cells, outside.tobytes(), reach.tobytes())
     if (step := plans.get(key)) is None:
-        if len(plans) >= _KEPT_PLANS:
+        if len(plans) >= max(_KEPT_PLANS, _KEPT_CELLS // max(window.codes.size, 20)):
             plans.clear()
         step = plans[key] = _plan_step(spec, window, old, outside, reach)
     return step

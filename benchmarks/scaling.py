@@ -4,7 +4,7 @@
 through an array, how many times longer ten times the steps take, and how many times longer a
 DataFrame of text labels takes. Words choose among the shapes.
 
-`python benchmarks/scaling.py calls [WORD...]` gives the processor seconds of every call and
+`python benchmarks/scaling.py calls [WORD...]` gives the seconds of every call and
 command, at a usual size and with ten times the steps, sites, statuses or sequences. Words choose
 among the calls and the sizes.
 """
@@ -142,7 +142,7 @@ SIZES = {
     "Statuses": (1000, 10, 30, 1),
     "Sequences": (10, 10, 3, 1000),
 }
-PATIENCE = 5  # seconds
+PATIENCE = 10  # processor seconds
 
 
 class Case:
@@ -318,13 +318,13 @@ def seconds_of(call, case):
             if name in dir(case) and re.search(rf"(?<![.\w]){name}\b", call)
         }
         for _ in range(2):
-            began = time.process_time()
+            began = time.perf_counter()
             signal.setitimer(signal.ITIMER_PROF, PATIENCE)
             with numba.core.event.install_recorder("numba:compile") as compiles:
                 eval(code, globals() | names)
             if not compiles.buffer:
                 break
-        return f"{time.process_time() - began:.2f}"
+        return f"{time.perf_counter() - began:.2f}"
     except Overdue:
         return f"over {PATIENCE}"
     except (plait.InputError, plait.TooLargeError) as refusal:

@@ -255,6 +255,22 @@ def test_evidence_of_any_weight_can_be_overturned():
     assert np.mean(drawn) == pytest.approx(0.9, abs=0.07)
 
 
+@pytest.mark.parametrize("apart", [18, 25, 40])
+def test_sharp_sensors_under_tables_are_not_impossible(apart):
+    rng, count = np.random.default_rng(0), 12
+
+    def site(i):
+        rule = plait.Table([(i + k) % count for k in range(3)], rng.dirichlet([8, 8], (2, 2, 2)))
+        return plait.Site(2, rule, emission={f"y{i}": plait.Gaussian([0, apart], [1, 1])})
+
+    model = plait.Network({i: site(i) for i in range(count)})
+    data = model.simulate(50, seed=1)
+    for ask in (model.smooth, model.filter):
+        found, expected = ask(data, **ROUGH), ask(data, method="exact")
+        assert_allclose(found.to_numpy(), expected.to_numpy(), atol=1e-9)
+        assert found.log_likelihood == pytest.approx(expected.log_likelihood)
+
+
 def test_a_hub_hears_all_of_its_many_children():
     hub = plait.Site(2, plait.Table([], [0.5, 0.5]))
     child = plait.Site(2, plait.Table([("hub", 0)], [[0.99, 0.01], [0.01, 0.99]]))

@@ -31,6 +31,7 @@ CHEAP_CELL = 10e3  # a block is always exact if it costs fewer nanoseconds than 
 _NARROW = 128  # and has at most these states, if many steps of a fit share the budget
 AUTO_MEMORY = 2e9  # bytes that method="auto" gives one block
 STORED_ENTRIES = 2**25  # a block whose messages have more keeps only checkpoints
+_CACHED_BYTES, _BYTE_COST = 3e7, 1.0  # a block that outgrows the cache waits for fresh pages
 # The cost of each verb in forward passes: on the tape, and in tiles.
 _PASSES = {
     Verb.SMOOTH: (2.5, 2.5),
@@ -88,7 +89,8 @@ class HiddenBlocks:
         recomputed = (self.spans > 0) & (self.spans < self.step_counts)
         on_tape, in_tiles = _PASSES.get(self.verb, (1, 1))
         untiled = self.needs[:, COST] - self.needs[:, TILED]
-        return untiled * (on_tape + recomputed) + self.needs[:, IN_TILES] * (in_tiles + recomputed)
+        work = untiled * (on_tape + recomputed) + self.needs[:, IN_TILES] * (in_tiles + recomputed)
+        return work + _BYTE_COST * (self.bytes - _CACHED_BYTES).clip(0)
 
     def affordable(
         self, costs: np.ndarray, sizes: np.ndarray, budget: float, effort: float

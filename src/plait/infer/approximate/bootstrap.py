@@ -8,7 +8,7 @@ import numpy as np
 from plait.infer.approximate.coupling import coupling_of
 from plait.infer.approximate.islands import LEAK, Islands, run_islands, seeds_of
 from plait.infer.approximate.job import Job
-from plait.kernels.approximate.bootstrap import BLOCK, Crowd, run_bootstrap
+from plait.kernels.approximate.bootstrap import BLOCK, FEW, Crowd, run_bootstrap
 from plait.kernels.layout import SOFTMAX, Cells
 from plait.model.spec import Spec
 from plait.plan import structure
@@ -36,14 +36,19 @@ class Bootstrap:
         )
         self.spread = float(np.bincount(groups, told * heard.clip(0, 1)).max())
 
+        # Where a rule counts, its cell and its parents are hidden more often than elsewhere.
         sizes, logistic = rules.sizes, rules.kinds == SOFTMAX
-        reads = np.where(sizes[source] > 2, 0.5, 0.12) * hidden[source]
-        planes = np.where(logistic, sizes - 1, 1 + hidden * (sizes - 1))
+        visits = np.count_nonzero(job.owned, axis=0)
+        own = job.holes / visits.clip(1)
+        read = np.minimum(job.holes[source] / visits[target].clip(1), 1)
+        reads = np.where(sizes[source] > FEW, 0.5, 0.14) * read
+        planes = np.where(logistic, sizes - 1, 1 + own * (sizes - 1))
         terms = np.bincount(target, 0.08 + reads * planes[target], len(told))
-        each = 0.5 + terms + sizes * (0.5 * hidden + 1.2 * logistic)
-        resampling = 2.5 * (len(self.group_starts) - 1) * job.seen.sum()
+        each = 0.5 + terms + sizes * (0.5 * own + 1.2 * logistic)
+        copied = 0.2 * spec.longest_lag * job.holes.sum()
+        resampling = 2.5 * (len(self.group_starts) - 1) * job.seen.sum() + copied
         # Of one particle on each island.
-        self.cost = 0.85 * ISLANDS * float(each @ np.count_nonzero(job.owned, axis=0) + resampling)
+        self.cost = 0.85 * ISLANDS * float(each @ visits + resampling)
 
     def affordable(self, budget: float) -> int:
         """How many particles each island can have."""

@@ -19,6 +19,7 @@ from plait.plan.verbs import Verb
 
 _NOTHING_TOLD = 0.001  # nats, which move no belief by more than about 0.02
 _FEWEST = 100  # moved particles in a swarm, below which they are noisier than propagation is wrong
+_COMPARING = 60  # nanoseconds to compare the islands and propagation, for each status of a cell
 _FIRST_COUNT, _GROWTH = 2048, 4  # particles that are not moved, and a factor while they are rough
 
 
@@ -37,11 +38,9 @@ def by_propagation(job: Job, answer: Answer) -> None:
     method = Filter(job)
     logs, settled = method.step_logs(marginals, columns), False
     # One sequence is propagated on one core, while the others stand idle.
-    left = 1 - 2 * method.whole_cost / job.budget(BUDGET)
-    if job.effort >= 1 and left > 0 and np.isfinite(logs).all():
-        logs, settled = _refine(
-            replace(job, effort=job.effort * left), seed_for(answer), logs, marginals, columns
-        )
+    rest = job.after(2 * (method.whole_cost + _COMPARING * marginals.size), BUDGET)
+    if job.effort >= 1 and rest.left > 0 and np.isfinite(logs).all():
+        logs, settled = _refine(rest, seed_for(answer), logs, marginals, columns)
     answer.add_row_logs(logs, job.cells.starts)
     answer.settled &= settled
 

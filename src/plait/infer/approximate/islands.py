@@ -34,7 +34,9 @@ class Islands:
     @cached_property
     def variances(self) -> np.ndarray:
         """Of the means."""
-        return np.asarray(self.beliefs.var(0, ddof=1) / len(self.beliefs))
+        count = len(self.beliefs)
+        squares = np.einsum("irc,irc->rc", self.beliefs, self.beliefs) / count
+        return np.asarray((squares - self.means**2).clip(0) / (count - 1))
 
     @cached_property
     def _errors(self) -> np.ndarray:

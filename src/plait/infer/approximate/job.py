@@ -32,6 +32,7 @@ class Job:
     origins: np.ndarray  # (rows,) the first row of each row's sequence
     owned: np.ndarray  # (rows, variables) bool: the cell's rule counts
     effort: float  # multiplies every budget
+    left: float = 1.0  # and so does this, the share that other work has left over
 
     @classmethod
     def of(cls, spec: Spec, cells: Cells, effort: float = 1.0) -> "Job":
@@ -56,7 +57,11 @@ class Job:
 
     def budget(self, usual: float) -> float:
         """Processor time: the usual for a table of modest size, and in proportion for a larger."""
-        return usual * self.effort * growth(self.rows * len(self.spec.sites))
+        return usual * self.effort * self.left * growth(self.rows * len(self.spec.sites))
+
+    def after(self, cost: float, usual: float) -> "Job":
+        """With that much of such a budget spent."""
+        return replace(self, left=self.left * (1 - cost / self.budget(usual)))
 
     @cached_property
     def hidden(self) -> np.ndarray:

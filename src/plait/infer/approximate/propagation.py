@@ -10,11 +10,12 @@ from plait.kernels.approximate import wiring as w
 from plait.kernels.approximate.messages import Scratch
 from plait.kernels.approximate.propagate import State, place_messages, propagate
 from plait.kernels.approximate.wide import to_logs
-from plait.kernels.layout import END_READ, FIRST_READ, LAG, STRIDE, VARIABLE
+from plait.kernels.layout import END_READ, FIRST_READ, LAG, SLOT, STRIDE, VARIABLE
+from plait.kernels.lowlevel.simd import LANES
 from plait.model.spec import Spec, structural
 from plait.plan.effort import SECOND
 from plait.plan.memory import require_room
-from plait.ragged import owners, starts_of
+from plait.ragged import owners, places_within, starts_of
 
 WINDOW = 3  # the rows that a filter revisits after each new one, that one included
 # Loop strengths from which propagation's worst errors may pass about 0.02 and 0.05.
@@ -36,7 +37,7 @@ class _Propagation:
         self.job = job
         self.wide = job.needs_wide_numbers or bool(job.spec.timers)
         self.places = np.empty(job.owned.shape, np.int32)
-        self.lengths = np.empty(job.rows, np.int64)
+        self.lengths, self.told = np.empty(job.rows, np.int64), np.asarray(job.told.any(1))
         place_messages(
             job.wiring, job.cells.roles, job.origins, job.owned, self.places, self.lengths
         )
@@ -66,9 +67,10 @@ class _Propagation:
         reports: tuple[np.ndarray, ...] = (NO_VECTOR, NO_MATRIX, NO_COLUMNS),
     ) -> int:
         spec, wiring = self.job.spec, self.job.wiring
-        general, slots, room = _shape(spec)
+        general, slots, room, table_rows = _shape(spec)
         general |= self.wide
         arrays = *np.zeros((4, slots), np.int64), *np.zeros((3, slots)), *np.zeros((5, room))
+        arrays += np.empty(table_rows, np.int64), np.empty(table_rows), np.zeros(16, np.int64)
         tags = self.wide or None, () if general else statuses_tag(spec, MOST_UNROLLED)
         scratch = Scratch._make((*arrays, *tags))
         return propagate(
@@ -99,6 +101,7 @@ class Smoother(_Propagation):
         self.state = State(
             job.origins,
             job.owned,
+            self.told,
             self.places,
             row_places,
             self.beliefs,
@@ -204,8 +207,9 @@ class Filter(_Propagation):
         mask, (low, high) = len(logs) - 1, rows
         row_places = (np.arange(job.rows) & mask) * messages.shape[1]
         state = State(
-            job.origins, job.owned, self.places, row_places, beliefs, logs, messages.ravel(), mask
-        )
+            job.origins, job.owned, self.told, self.places, row_places, beliefs, logs,
+            messages.ravel(), mask,
+        )  # fmt: skip
         passes = _filter_passes(job.spec)
         while (row := self.run(state, (low, high), WINDOW, passes, monitor, reports=reports)) >= 0:
             reports[0][row] = -np.inf
@@ -244,13 +248,26 @@ def _filter_passes(spec: Spec) -> int:
 
 
 @structural
-def _shape(spec: Spec) -> tuple[bool, int, int]:
-    """Whether any rule is not plain, and the most slots and statuses."""
+def _shape(spec: Spec) -> tuple[bool, int, int, int]:
+    """Whether any rule is not plain, and the most slots, statuses and rows that a term reads."""
     wiring = wiring_of(spec)
     general = bool(np.isin(wiring.forms, (w.TERMS, w.TIMED)).any())
     statuses = np.diff(starts_of(wiring.links[:, w.SIZE])[wiring.link_starts])
     slots, room = np.diff(wiring.link_starts).max(), statuses.max() + wiring.sizes.max()
-    return general, slots + 1, room
+    return general, slots + 1, room + 2 * LANES, _most_rows(spec) if general else 1
+
+
+def _most_rows(spec: Spec) -> int:
+    """That a term has, if all its parents are hidden. It may read one of them twice."""
+    rules, wiring = spec.rules, wiring_of(spec)
+    rule = owners(rules.term_starts)
+    walked = np.isin(wiring.forms, (w.TERMS, w.TIMED))[rule]
+    counts = (rules.terms[:, END_READ] - rules.terms[:, FIRST_READ]) * walked
+    term = np.arange(len(rule)).repeat(counts)
+    reads = rules.reads[rules.terms[term, FIRST_READ] + places_within(counts)]
+    term, slots = np.unique([term, rules.parent_starts[rule[term]] + reads[:, SLOT]], axis=1)
+    logs = np.bincount(term, np.log(rules.sizes[rules.parents[slots, VARIABLE]]))
+    return round(np.exp(logs.max(initial=0)))
 
 
 @structural

@@ -7,12 +7,17 @@ from plait.infer.approximate import counts, filters, logistic, paths, refinement
 from plait.infer.approximate.job import Job, beside_logistic
 from plait.kernels.layout import Cells
 from plait.model.spec import Spec
+from plait.plan.blocks import TIME_BUDGET
 from plait.plan.verbs import Verb
 
 
-def run_approximate(spec: Spec, cells: Cells, answer: Answer, effort: float) -> None:
-    """Add to `answer` the share of the HIDDEN cells and of their observed children."""
+def run_approximate(spec: Spec, cells: Cells, answer: Answer, effort: float, spent: float) -> None:
+    """Add to `answer` the share of the HIDDEN cells and of their observed children.
+
+    What was `spent` on exact blocks comes out of the budgets, up to half of each.
+    """
     job, sampled = Job.of(spec, cells, effort), beside_logistic(spec)
+    job = job.after(min(spent, job.budget(TIME_BUDGET)), 2 * TIME_BUDGET)
     for variables, methods in ((~sampled, _BY_PROPAGATION), (sampled, _BY_SAMPLING)):
         if job.holes[variables].any():
             methods[answer.verb](job.only(variables), answer)

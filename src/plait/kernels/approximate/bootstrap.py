@@ -33,6 +33,7 @@ from plait.threads import DONE, STOP
 
 u = np.uint64
 BLOCK = 128  # particles
+FEW = 4  # rows of a table, among which it is quicker to select than to look up
 _EVEN_ENOUGH = 0.5  # the effective share of particles above which a row goes on unresampled
 
 
@@ -94,6 +95,11 @@ def _locate(crowd: Crowd, row: int, rule: int, term: int, entry: int, first: int
                 entries[p] = max(entries[p], shut * zeros)
 
 
+@inline
+def _term(theta: np.ndarray, entry: int, status: int, logits: int) -> float:
+    return theta[u(entry + status)] - theta[u(entry)] if logits else theta[u(entry + status)]
+
+
 @helper
 def _add_terms(crowd: Crowd, row: int, rule: int, low: int, high: int, first: int) -> None:
     """Fill the table's rows `low` up to `high`, for the block of particles from `first` on."""
@@ -112,8 +118,9 @@ def _add_terms(crowd: Crowd, row: int, rule: int, low: int, high: int, first: in
             source, parent = _parent(crowd, row, rule, rules.reads[u(read), SLOT])
             guard, code = rules.reads[u(read), GUARD], max(cells.codes[u(source), u(parent)], 0)
             if cells.roles[u(source), u(parent)] == HIDDEN:
-                ways = min(ways * (rules.sizes[u(parent)] + 2 * (guard >= 0)), 3)
-                if rules.sizes[u(parent)] > 1:
+                size = rules.sizes[u(parent)]
+                ways = ways * size if min(ways, size) == 1 and guard < 0 else FEW + 1
+                if size > 1:
                     stride, statuses = (
                         rules.reads[u(read), STRIDE],
                         crowd.statuses[cell_of(crowd, source, parent)],
@@ -122,20 +129,26 @@ def _add_terms(crowd: Crowd, row: int, rule: int, low: int, high: int, first: in
                 weight = 0.0
             else:
                 entry += rules.reads[u(read), STRIDE] * code
-        if ways > 2 and weight:
+        if ways > FEW and weight:
             _locate(crowd, row, rule, term, entry, first)
         for b in range(low + logits, high if weight else 0):
-            value = weight * (theta[u(entry + b)] - logits * theta[u(entry)])
+            value = weight * _term(theta, entry, b, logits)
             if ways == 1:
                 shared[u(b)] += value
-            elif ways == 2:
-                other = weight * (theta[u(entry + stride + b)] - logits * theta[u(entry + stride)])
+            elif ways <= FEW:
+                second = weight * _term(theta, entry + stride, b, logits)
+                third = weight * _term(theta, entry + stride * min(ways - 1, 2), b, logits)
+                last = weight * _term(theta, entry + stride * (ways - 1), b, logits)
                 for p in range(BLOCK):
-                    table[u(b), p] += other if statuses[u(first + p)] else value
+                    status = statuses[u(first + p)]
+                    early, late = second if status else value, last if status > 2 else third
+                    table[u(b), p] += late if status > 1 else early
+            elif logits:
+                for p in range(BLOCK):
+                    table[u(b), p] += weight * _term(theta, entries[p], b, 1)
             else:
                 for p in range(BLOCK):
-                    at = entries[p]
-                    table[u(b), p] += weight * (theta[u(at + b)] - logits * theta[u(at)])
+                    table[u(b), p] += weight * _term(theta, entries[p], b, 0)
     for b in range(low, high):
         value = shared[u(b)]
         for p in range(BLOCK):

@@ -22,6 +22,7 @@ from plait.kernels.approximate.wiring import (
 )
 from plait.kernels.jit import helper, inline
 from plait.kernels.layout import END_READ, FIRST_READ, GUARD, SLOT, STRIDE, TABLE, WEIGHT, Rules
+from plait.kernels.lowlevel.simd import LANES, fma, load, load_first, splat, store
 
 u = np.uint64
 
@@ -41,26 +42,35 @@ class Scratch(NamedTuple):
     prior: np.ndarray  # by own status: the push
     evidence: np.ndarray  # by own status: everything else that is known of the cell
     fresh: np.ndarray  # by own status: the push of a visit that begins now
+    rows: np.ndarray  # where those of a term's table start that hidden parents may pick
+    chances: np.ndarray  # of each of those
+    span: np.ndarray  # the first own status that matters, and the end of them
     wide: Wide  # None if ordinary floats are enough, which they never are under a duration
     statuses: tuple  # as long as every variable's statuses, which unrolls the loops; or empty
+
+
+@inline
+def _span(scratch: Scratch) -> tuple[int, int]:
+    few = len(scratch.statuses)
+    return (0, few) if few else (scratch.span[0], scratch.span[1])
 
 
 @inline
 def push_links(
     links: np.ndarray, first: int, end: int, theta: np.ndarray, size: int, scratch: Scratch
 ) -> None:
-    wide, prior = scratch.wide, scratch.prior
+    wide, prior, (low, high) = scratch.wide, scratch.prior, _span(scratch)
     for k in range(first, end):
         slot, table = u(k - first), links[u(k), LINK_TABLE]
         weight, status = theta[u(links[u(k), LINK_WEIGHT])], scratch.status[slot]
         if status >= 0:
-            for b in range(size):
+            for b in range(low, high):
                 part = times(weight, theta[u(table + status * size + b)], wide)
                 prior[u(b)] = plus(prior[u(b)], part, wide)
             continue
         for a in range(len(scratch.statuses) or scratch.widths[slot]):
             share = times(weight, scratch.cavities[u(scratch.offsets[slot] + a)], wide)
-            for b in range(size):
+            for b in range(low, high):
                 part = times(theta[u(table + a * size + b)], share, wide)
                 prior[u(b)] = plus(prior[u(b)], part, wide)
 
@@ -76,19 +86,18 @@ def pull_links(
     per_count: float,
     counts: np.ndarray,
 ) -> None:
-    wide, before, after = scratch.wide, 0.0, 0.0
+    wide, before, after, (low, high) = scratch.wide, 0.0, 0.0, _span(scratch)
     for k in range(first, end):
         slot, table = u(k - first), links[u(k), LINK_TABLE]
         weight, status = theta[u(links[u(k), LINK_WEIGHT])], scratch.status[slot]
         mass, to = 0.0, scratch.offsets[slot]
         for a in range((len(scratch.statuses) or scratch.widths[slot]) if status < 0 else 1):
-            at, value = table + (a if status < 0 else status) * size, 0.0
+            at = table + (a if status < 0 else status) * size
             cavity = scratch.cavities[u(to + a)] if status < 0 else 1.0
-            for b in range(size):
-                value = plus(value, times(theta[u(at + b)], scratch.evidence[u(b)], wide), wide)
+            value = _weigh_row(theta, at, scratch.evidence, low, high, wide)
             if per_count:
                 share = times(times(weight, cavity, wide), per_count, wide)
-                for b in range(size):
+                for b in range(low, high):
                     part = times(theta[u(at + b)], scratch.evidence[u(b)], wide)
                     counts[u(at + b)] += plain(times(part, share, wide), wide)
             value = times(weight, value, wide)
@@ -123,6 +132,109 @@ def _credit_unread(rules: Rules, rule: int, scratch: Scratch, mass: float, scale
             scratch.others[u(slot)] = plus(scratch.others[u(slot)], part, scratch.wide)
 
 
+@inline
+def _list_rows(rules: Rules, theta: np.ndarray, term: int, scratch: Scratch) -> tuple[int, int]:
+    """List the rows of a term's table that its hidden parents may pick, each with its chance.
+
+    Returns the numbers of those parents and of rows. The parent that is read last runs fastest.
+    """
+    reads, status, wide = rules.reads, scratch.status, scratch.wide
+    rows, chances, free = scratch.rows, scratch.chances, scratch.free
+    first, end = rules.terms[term, FIRST_READ], rules.terms[term, END_READ]
+    rows[0], chances[0] = rules.terms[term, TABLE], theta[rules.terms[term, WEIGHT]]
+    hidden, count = 0, 1
+    for read in range(first, end):
+        code, guard = status[reads[read, SLOT]], reads[read, GUARD]
+        rows[0] += reads[read, STRIDE] * max(code, 0)
+        if min(code, guard) >= 0 and not rules.guards[guard + code]:
+            return 0, 0
+    for read in range(end - 1, first - 1, -1):
+        slot = reads[read, SLOT]
+        if status[slot] >= 0:
+            continue
+        status[slot], free[hidden], hidden = 0, slot, hidden + 1
+        for a in range(scratch.widths[slot] - 1, -1, -1):
+            chance, shift = scratch.cavities[scratch.offsets[slot] + a], 0
+            for again in range(first, read + 1):
+                if reads[again, SLOT] == slot:
+                    shift += a * reads[again, STRIDE]
+                    if reads[again, GUARD] >= 0 and not rules.guards[reads[again, GUARD] + a]:
+                        chance = 0.0
+            for row in range(count):
+                rows[u(a * count + row)] = rows[u(row)] + shift
+                chances[u(a * count + row)] = times(chances[u(row)], chance, wide)
+        count *= scratch.widths[slot]
+    return hidden, count
+
+
+@inline
+def _push_rows(
+    theta: np.ndarray, count: int, scale: float, vector: np.ndarray, scratch: Scratch, wide: Wide
+) -> None:
+    rows, chances, (low, high) = scratch.rows, scratch.chances, (scratch.span[0], scratch.span[1])
+    if wide is not None:
+        for row in range(count):
+            weight = times(chances[u(row)], scale, wide)
+            for b in range(low, high if weight else 0):
+                _add_product(vector, b, weight, theta[u(rows[u(row)] + b)])
+        return
+    for b in range(low, high, 2 * LANES):
+        near, far = load(vector, b), load(vector, b + LANES)
+        for row in range(count):
+            weight, at = splat(chances[u(row)] * scale), rows[u(row)] + b
+            near = fma(weight, load_first(theta, at, high - b, 0.0), near)
+            if high - b > LANES:
+                far = fma(weight, load_first(theta, at + LANES, high - b - LANES, 0.0), far)
+        store(vector, b, near)
+        store(vector, b + LANES, far)
+
+
+@helper(reorder=True, forceinline=True)
+def _weigh_row(
+    theta: np.ndarray, at: int, vector: np.ndarray, low: int, high: int, wide: Wide
+) -> float:
+    value = 0.0
+    for b in range(low, high):
+        value = plus(value, times(theta[u(at + b)], vector[u(b)], wide), wide)
+    return value
+
+
+@inline
+def _pull_rows(
+    theta: np.ndarray,
+    hidden: int,
+    count: int,
+    scale: float,
+    vector: np.ndarray,
+    scratch: Scratch,
+    per_count: float,
+    counts: np.ndarray,
+) -> float:
+    """Weigh the rows by the evidence, and sum one parent out at a time. Returns their mass."""
+    rows, chances, wide = scratch.rows, scratch.chances, scratch.wide
+    low, high = scratch.span[0], scratch.span[1]
+    for row in range(count):
+        at, chance = rows[u(row)], chances[u(row)]
+        for b in range(low, high if per_count and chance else 0):
+            part = times(times(theta[u(at + b)], vector[u(b)], wide), chance, wide)
+            counts[u(at + b)] += plain(times(part, per_count, wide), wide)
+        if chance:
+            chances[u(row)] = times(chance, _weigh_row(theta, at, vector, low, high, wide), wide)
+    for k in range(hidden - 1, -1, -1):
+        to, width = scratch.offsets[scratch.free[k]], scratch.widths[scratch.free[k]]
+        count //= width
+        for a in range(width):
+            mass = 0.0
+            for row in range(count):
+                mass = plus(mass, chances[u(a * count + row)], wide)
+            for row in range(count if a else 0):
+                chances[u(row)] = plus(chances[u(row)], chances[u(a * count + row)], wide)
+            if mass:
+                part = times(over(mass, scratch.cavities[to + a], wide), scale, wide)
+                scratch.outgoing[to + a] = plus(scratch.outgoing[to + a], part, wide)
+    return chances[0] if count else 0.0
+
+
 @helper
 def _walk_terms(
     rules: Rules,
@@ -140,63 +252,20 @@ def _walk_terms(
     A pull adds to `scratch.outgoing`, and to `counts` unless `per_count` is 0. It returns the mass
     before scaling.
     """
-    wide = scratch.wide
-    terms, reads, status, free = rules.terms, rules.reads, scratch.status, scratch.free
-    size, total, per_count = rules.sizes[rule // 2], 0.0, times(scale, per_count, wide)
+    wide, total = scratch.wide, 0.0
+    per_count = times(scale, per_count, wide)
     for term in range(rules.term_starts[rule], rules.term_starts[rule + 1]):
-        first, end, hidden, mass = terms[term, FIRST_READ], terms[term, END_READ], 0, 0.0
-        for read in range(first, end):
-            if status[reads[read, SLOT]] < 0:
-                status[reads[read, SLOT]], free[hidden] = 0, reads[read, SLOT]
-                hidden += 1
-        more = True
-        while more:
-            at, weight = terms[term, TABLE], theta[terms[term, WEIGHT]]
-            for read in range(first, end):
-                code = status[reads[read, SLOT]]
-                at += reads[read, STRIDE] * code
-                if reads[read, GUARD] >= 0 and not rules.guards[reads[read, GUARD] + code]:
-                    weight = 0.0
-            for k in range(hidden):
-                weight = times(
-                    weight, scratch.cavities[scratch.offsets[free[k]] + status[free[k]]], True
-                )
-            if weight and pulling:
-                value = 0.0
-                for b in range(size):
-                    if theta[u(at + b)]:
-                        part = times(theta[u(at + b)], vector[u(b)], wide)
-                        value = plus(value, part, wide)
-                        if per_count:
-                            counts[at + b] += plain(
-                                times(times(part, weight, wide), per_count, wide), True
-                            )
-                value = times(value, weight, wide)
-                mass, value = plus(mass, value, wide), times(value, scale, wide)
-                for k in range(hidden):
-                    entry = scratch.offsets[free[k]] + status[free[k]]
-                    part = over(value, scratch.cavities[entry], wide)
-                    scratch.outgoing[entry] = plus(scratch.outgoing[entry], part, wide)
-            elif weight:
-                weight = times(weight, scale, wide)
-                for b in range(size):
-                    if theta[u(at + b)]:
-                        part = times(weight, theta[u(at + b)], wide)
-                        vector[u(b)] = plus(vector[u(b)], part, wide)
-            more = False
-            for k in range(hidden):
-                status[free[k]] += 1
-                if status[free[k]] < scratch.widths[free[k]]:
-                    more = True
-                    break
-                status[free[k]] = 0
+        hidden, count = _list_rows(rules, theta, term, scratch)
         if pulling:
+            mass = _pull_rows(theta, hidden, count, scale, vector, scratch, per_count, counts)
             total = plus(total, mass, wide)
             _credit_unread(rules, rule, scratch, mass, scale)
-        if per_count:
-            counts[terms[term, WEIGHT]] += plain(times(mass, per_count, wide), wide)
+            if per_count:
+                counts[rules.terms[term, WEIGHT]] += plain(times(mass, per_count, wide), wide)
+        else:
+            _push_rows(theta, count, scale, vector, scratch, wide)
         for k in range(hidden):
-            status[free[k]] = -1
+            scratch.status[scratch.free[k]] = -1
     return total
 
 

@@ -18,6 +18,7 @@ from plait.kernels.approximate.wiring import (
     COLUMN,
     ENDED,
     LOGITS,
+    NEVER,
     PLAIN,
     SIZE,
     TIMED,
@@ -39,6 +40,7 @@ class State(NamedTuple):
 
     origins: np.ndarray  # (rows,) the first row of each row's sequence
     owned: np.ndarray  # (rows, variables) bool: the cell's rule counts
+    told: np.ndarray  # (rows,) bool: the row holds evidence
     places: np.ndarray  # (rows, variables) where its messages start in their row, or -1
     row_places: np.ndarray  # (rows,) where that row starts
     beliefs: np.ndarray  # (kept rows, ·)
@@ -176,6 +178,19 @@ def _tell_parents(
     return possible
 
 
+@inline
+def _is_barren(
+    wiring: Wiring, cells: Cells, state: State, row: int, variable: int, last: int
+) -> bool:
+    """Whether a filter that has come to row `last` knows of the cell through its parents alone."""
+    if last < 0 or row + wiring.soonest[u(variable)] <= last or row == state.origins[u(row)]:
+        return False
+    column = cells.soft_column[u(variable)]
+    measured = column >= 0 and cells.soft_at[row, column] >= 0
+    untimed = wiring.forms[u(2 * variable + 1)] != TIMED
+    return cells.roles[u(row), u(variable)] == HIDDEN and untimed and not measured
+
+
 @helper
 def _update_row(
     wiring: Wiring,
@@ -186,9 +201,15 @@ def _update_row(
     scratch: Scratch,
     row: int,
     forward: bool,
+    last: int,
+    final: bool,
     counts: np.ndarray,
 ) -> bool:
-    """Update every rule of a row. Returns False if that proves the data impossible."""
+    """Update every rule of a row. Returns False if that proves the data impossible.
+
+    A filter gives its `last` row. A barren cell has no message for its parents, so its belief waits
+    for the `final` pass.
+    """
     variables, kept, log, product, wide = (
         len(wiring.order),
         row & state.mask,
@@ -201,6 +222,9 @@ def _update_row(
     for turn in range(variables):
         variable = wiring.order[u(turn if forward else variables - 1 - turn)]
         if state.places[u(row), u(variable)] < 0:
+            continue
+        barren = _is_barren(wiring, cells, state, row, variable, last)
+        if barren and not (final and (row == last or wiring.soonest[u(variable)] < NEVER)):
             continue
         at = state.row_places[u(row)] + state.places[u(row), u(variable)]
         rule = rule_at(variable, row, state.origins[u(row)])
@@ -215,6 +239,7 @@ def _update_row(
             scratch.prior[u(b)] = 1.0 / size if form == LOGITS else 0.0
             scratch.evidence[u(b)] = scratch.cavities[u(b)] if hidden else 1.0 * (b == code)
         forced = -1 if state.owned[u(row), u(variable)] else code
+        scratch.span[0], scratch.span[1] = (0, size) if hidden else (code, code + 1)
         if form == PLAIN:
             push_links(wiring.links, first, end, theta, size, scratch)
         elif rules is not None and form != LOGITS:
@@ -233,9 +258,9 @@ def _update_row(
             log, product = log + np.log(product) + log_of(own_scale) + log_of(total), scales[1]
 
         per_count = over(1.0, total, wide) if len(counts) else 0.0
-        if form == PLAIN:
+        if form == PLAIN and not barren:
             pull_links(wiring.links, first, end, theta, size, scratch, per_count, counts)
-        elif rules is not None and form != LOGITS:
+        elif rules is not None and form != LOGITS and not barren:
             walk(wiring, terms, theta, rule, forced, True, scratch, per_count, counts, wide)
         if hidden:
             for b in range(size):
@@ -243,7 +268,7 @@ def _update_row(
                 measured = over(scratch.evidence[u(b)], cavity, wide) if cavity else 0.0
                 scratch.outgoing[u(b)] = times(scratch.prior[u(b)], measured, wide)
             _put_in(state, kept, column, size, at, scratch, 0, 0.0, own_scale)
-        if not _tell_parents(wiring, state, scratch, row, rule, at):
+        if not (barren or _tell_parents(wiring, state, scratch, row, rule, at)):
             return False
     state.logs[kept] = log + np.log(product)
     return True
@@ -270,7 +295,8 @@ def propagate(
     """Work on rows `first` up to `end`; return the row that proves them impossible, or -1.
 
     With no `window`, make `passes` over them, forward and backward in turn. With one, filter: bring
-    in a row at a time, make the passes over the last `window` rows, and report that row.
+    in a row at a time, make the passes over the last `window` rows, and report that row. A row
+    without evidence has no news for those before it.
     """
     wiring, cells, state, scratch = (
         by_reference(wiring),
@@ -289,12 +315,23 @@ def propagate(
                 state.beliefs[kept, u(entry)] = 1.0
             for row in range(low, last):
                 before += state.logs[row & state.mask]
-        for turn in range(passes):
-            forward = turn % 2 == 0
+        turns, reached = passes if not window or state.told[last] else 1, last if window else -1
+        for turn in range(turns):
+            forward, final = turn % 2 == 0, turn == turns - 1
             for step in range(last - low if window and turn == 0 else 0, last - low + 1):
                 row = low + step if forward else last - step
                 if not _update_row(
-                    wiring, rules, theta, cells, state, scratch, row, forward, counts
+                    wiring,
+                    rules,
+                    theta,
+                    cells,
+                    state,
+                    scratch,
+                    row,
+                    forward,
+                    reached,
+                    final,
+                    counts,
                 ):
                     return last if window else row
                 if monitor[STOP]:

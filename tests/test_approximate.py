@@ -336,7 +336,7 @@ def test_a_sampled_fit_of_logits_and_measurements_reaches_the_maximum():
         assert_array_equal(start.fit(data, executor=pool, **ROUGH).history, fit.history)
 
 
-@pytest.mark.parametrize("sizes", [[2] * 4, [3] * 4, [2, 5, 3, 2]])
+@pytest.mark.parametrize("sizes", [[2] * 4, [3] * 4, [2, 5, 3, 2], [7, 2, 6, 3]])
 def test_chains_in_lanes_agree_with_exact_inference(sizes, monkeypatch):
     rng = np.random.default_rng(len(set(sizes)))
 

@@ -29,6 +29,7 @@ from plait.ragged import owners, starts_of
 _KNOWN_CHUNK = 50_000  # cells
 _CLUSTER_WORK = 1e8  # table entries times rows, which take about a second
 _CALL_COST = 2e6  # nanoseconds of Python in an approximate call, and in joining a cluster
+_SITE_COST = 4e4  # and in a step of a fit, for each site
 
 
 def infer(
@@ -108,6 +109,7 @@ def _run_with_approximation(plan: Plan, spec: Spec, coded: Coded, answer: Answer
     if carried and plan.blocks is not None:
         carried.clusters, carried.overhead = clusters, plan.blocks.costs[plan.exact].sum()
         carried.overhead += _CALL_COST * (1 + 3 * bool(clusters) + len(clusters))
+        carried.overhead += _SITE_COST * (len(spec.sites) + 2 * len(spec.channels))
     if not clusters:
         _run(plan, spec, coded, answer)
         return

@@ -9,7 +9,7 @@ from plait.infer.approximate.net import links_by_parent, tables_of
 from plait.infer.approximate.propagation import NO_MATRIX, Smoother
 from plait.infer.approximate.wiring import MOST_UNROLLED, statuses_tag, tangled, wiring_of
 from plait.kernels.approximate import lanes
-from plait.kernels.approximate.lanes import WIDTH, WINDOW, Graph, Lanes
+from plait.kernels.approximate.lanes import FEW, WIDTH, WINDOW, Graph, Lanes
 from plait.kernels.approximate.wiring import PLAIN
 from plait.model.spec import Spec, structural
 from plait.plan import structure
@@ -40,10 +40,13 @@ def _suits(spec: Spec) -> bool:
 def _costs(spec: Spec) -> np.ndarray:
     """By variable, of redrawing a cell in all lanes. Each child's rule is worked out afresh."""
     (source, target, _), sizes = structure.links(spec), spec.rules.sizes
-    entries = np.bincount(target, 3 + 0.7 * sizes[source] * sizes[target], spec.variables)
-    children = np.bincount(source, (source != target) * entries[target], spec.variables)
     unrolled = bool(statuses_tag(spec, MOST_UNROLLED))
-    return (15 + 2 * sizes**2 + entries + children) * (1 if unrolled else 1.5)
+    mixing = 3 + 0.7 * np.minimum(sizes[source], FEW + 1) * sizes[target]
+    entries = np.bincount(target, mixing if unrolled else np.full(len(source), 9), spec.variables)
+    weighing = entries[target] + (0 if unrolled else 4 * sizes[source])
+    children = np.bincount(source, (source != target) * weighing, spec.variables)
+    work = 15 + np.bincount(target, mixing, spec.variables) + children
+    return work + 2 * sizes**2 if unrolled else 1.5 * (work + sizes**2)
 
 
 class LaneChains(Sampler):

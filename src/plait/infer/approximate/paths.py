@@ -47,10 +47,7 @@ def start(chains: Sampler, answer: Answer, count: int) -> bool:
 
 def sample(job: Job, answer: Answer) -> None:
     chains = sampler_for(job, "sampling")
-    least = 3 * FIRST_SWEEPS * CHAINS * chains.cost / job.budget(_WARMING)
-    sets = CHAINS if least < 1 else CHAINS // 2
-    if least > 2:  # with many statuses, a sweep in lanes costs as much as several chains
-        chains = min(chains, Chains(job, "sampling"), key=lambda sampler: sampler.cost)
+    sets = CHAINS if 3 * FIRST_SWEEPS * CHAINS * chains.cost < job.budget(_WARMING) else CHAINS // 2
     if not start(chains, answer, sets):
         return
     averages = Averages(chains, job.budget(_WARMING))

@@ -8,7 +8,7 @@ from plait.infer.approximate.job import Job, side_by_side
 from plait.infer.approximate.wiring import MOST_UNROLLED, statuses_tag, wiring_of
 from plait.kernels.approximate import wiring as w
 from plait.kernels.approximate.messages import Scratch
-from plait.kernels.approximate.propagate import State, place_messages, propagate
+from plait.kernels.approximate.propagate import UNREAD, State, place_messages, propagate
 from plait.kernels.approximate.wide import to_logs
 from plait.kernels.layout import END_READ, FIRST_READ, LAG, SLOT, STRIDE, VARIABLE
 from plait.kernels.lowlevel.simd import LANES
@@ -102,6 +102,7 @@ class Smoother(_Propagation):
             job.origins,
             job.owned,
             self.told,
+            NO_COLUMNS,
             self.places,
             row_places,
             self.beliefs,
@@ -206,8 +207,9 @@ class Filter(_Propagation):
         job, (beliefs, logs, messages) = self.job, ring
         mask, (low, high) = len(logs) - 1, rows
         row_places = (np.arange(job.rows) & mask) * messages.shape[1]
+        soonest = _soonest(job.spec, np.asarray(job.told.any(0)))
         state = State(
-            job.origins, job.owned, self.told, self.places, row_places, beliefs, logs,
+            job.origins, job.owned, self.told, soonest, self.places, row_places, beliefs, logs,
             messages.ravel(), mask,
         )  # fmt: skip
         passes = _filter_passes(job.spec)
@@ -228,6 +230,18 @@ class Filter(_Propagation):
 
         side_by_side(work, len(parts), cost, "filtering", self.job.rows)
         return logs
+
+
+def _soonest(spec: Spec, told: np.ndarray) -> np.ndarray:
+    """For `State`. A child tells nothing if it has neither evidence nor children."""
+    wiring = wiring_of(spec)
+    real = wiring.links[:, VARIABLE] >= 0
+    child, (parent, lag) = owners(wiring.link_starts)[real] // 2, wiring.links[real, :2].T
+    telling = told | (wiring.forms[1::2] == w.TIMED)
+    telling[parent] = True
+    soonest = np.full(spec.variables, UNREAD)
+    np.minimum.at(soonest, parent, np.where(telling[child], lag, np.int64(UNREAD - 1)))
+    return soonest
 
 
 def new_ring(spec: Spec, lag: int) -> tuple[np.ndarray, ...]:

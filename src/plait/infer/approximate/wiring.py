@@ -38,9 +38,7 @@ def wiring_of(spec: Spec) -> Wiring:
     link_starts, links = _links(rules, forms, timing)
     columns = starts_of(widths)
     links[:, w.COLUMN], links[:, w.SIZE] = columns[links[:, VARIABLE]], widths[links[:, VARIABLE]]
-    soonest, real = np.full(spec.variables, w.NEVER), links[links[:, VARIABLE] >= 0]
-    np.minimum.at(soonest, real[:, VARIABLE], real[:, LAG])
-    return Wiring(rules.order, rules.sizes, columns, forms, link_starts, links, timing, soonest)
+    return Wiring(rules.order, rules.sizes, columns, forms, link_starts, links, timing)
 
 
 @structural

@@ -1,8 +1,8 @@
 """Gibbs sampling of influence rules, with eight chains side by side in the lanes of a vector.
 
 All chains have the same holes, so they take the same branches. A status is a float, and a table is
-read by selecting among its entries. Each run of a site's hidden cells is redrawn as a whole: sum
-backward, then draw forward. The rules must have no zeros, and read each parent once.
+read by selecting among its entries if they are few. Each run of a site's hidden cells is redrawn as
+a whole: sum backward, then draw forward. The rules must have no zeros, and read each parent once.
 """
 
 from typing import Any, NamedTuple
@@ -28,10 +28,12 @@ from plait.kernels.lowlevel.simd import (
     store,
     where_above,
 )
+from plait.kernels.lowlevel.wide import look_up
 from plait.threads import DONE, STOP
 
 u = np.uint64
 WIDTH = 2 * LANES
+FEW = 5  # statuses, among which it is quicker to select than to look up
 WINDOW = 512  # rows, whose scratch stays in the cache
 Vector = Any
 
@@ -103,6 +105,8 @@ def _status(graph: Graph, lanes: Lanes, variable: int, row: int) -> Vector:
 @inline
 def _select(theta: np.ndarray, at: int, stride: int, size: int, status: Vector) -> Vector:
     """θ[at + stride * status]."""
+    if size > FEW:
+        return look_up(theta, at, status * _all(1.0 * stride))
     value = _all(theta[u(at)])
     for a in range(1, size):
         value = where_above(status, _all(a - 0.5), _all(theta[u(at + a * stride)]), value)
@@ -116,10 +120,14 @@ def _link_entry(
     """The link's share of the probability of its child's `status`."""
     links, theta = graph.wiring.links, graph.theta
     table, source = links[u(link), LINK_TABLE], source_row(row, links[u(link), LAG], start)
-    value = _select(theta, table, 1, size, status)
+    parent = _all(0.0)
     if links[u(link), VARIABLE] >= 0:
         parent = _status(graph, lanes, links[u(link), VARIABLE], source)
-        for a in range(1, len(graph.statuses) or links[u(link), SIZE]):
+    if not len(graph.statuses):
+        value = look_up(theta, table, fma(parent, _all(1.0 * size), status))
+    else:
+        value = _select(theta, table, 1, size, status)
+        for a in range(1, size if links[u(link), VARIABLE] >= 0 else 0):
             entry = _select(theta, table + a * size, 1, size, status)
             value = where_above(parent, _all(a - 0.5), entry, value)
     return value * _all(theta[u(links[u(link), LINK_WEIGHT])])
@@ -332,14 +340,13 @@ def tally(graph: Graph, lanes: Lanes, counts: np.ndarray) -> None:
             inverse = _all(1.0) / total
             for k in range(first, end):
                 share, parent = _get(lanes.mixed, k - first) * inverse, zero
-                weight, at, height = links[u(k), LINK_WEIGHT], links[u(k), LINK_TABLE], 1
+                weight, at = links[u(k), LINK_WEIGHT], links[u(k), LINK_TABLE]
                 _put(counts, weight, _get(counts, weight) + share)
                 if links[u(k), VARIABLE] >= 0:
                     source = source_row(row, links[u(k), LAG], start)
                     parent = _status(graph, lanes, links[u(k), VARIABLE], source)
-                    height = len(graph.statuses) or links[u(k), SIZE]
                 entry = fma(parent, _all(1.0 * size), status)
-                for position in range(height * size):
-                    gap = entry - _all(1.0 * position)
-                    part = where_above(gap * gap, _all(0.5), zero, share)
-                    _put(counts, at + position, _get(counts, at + position) + part)
+                _put(lanes.spill, 0, entry)
+                _put(lanes.spill, 1, share)
+                for lane in range(WIDTH):
+                    counts[u(at + int(lanes.spill[lane])), lane] += lanes.spill[WIDTH + lane]

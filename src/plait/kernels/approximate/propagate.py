@@ -18,7 +18,6 @@ from plait.kernels.approximate.wiring import (
     COLUMN,
     ENDED,
     LOGITS,
-    NEVER,
     PLAIN,
     SIZE,
     TIMED,
@@ -33,6 +32,7 @@ from plait.threads import DONE, STOP
 
 # Indexing by an unsigned number spares the test for a negative one.
 u = np.uint64
+UNREAD = 1 << 40  # a lag beyond any
 
 
 class State(NamedTuple):
@@ -41,6 +41,7 @@ class State(NamedTuple):
     origins: np.ndarray  # (rows,) the first row of each row's sequence
     owned: np.ndarray  # (rows, variables) bool: the cell's rule counts
     told: np.ndarray  # (rows,) bool: the row holds evidence
+    soonest: np.ndarray  # (variables,) the shortest lag after which a child may tell of it
     places: np.ndarray  # (rows, variables) where its messages start in their row, or -1
     row_places: np.ndarray  # (rows,) where that row starts
     beliefs: np.ndarray  # (kept rows, ·)
@@ -183,7 +184,7 @@ def _is_barren(
     wiring: Wiring, cells: Cells, state: State, row: int, variable: int, last: int
 ) -> bool:
     """Whether a filter that has come to row `last` knows of the cell through its parents alone."""
-    if last < 0 or row + wiring.soonest[u(variable)] <= last or row == state.origins[u(row)]:
+    if last < 0 or row + state.soonest[u(variable)] <= last or row == state.origins[u(row)]:
         return False
     column = cells.soft_column[u(variable)]
     measured = column >= 0 and cells.soft_at[row, column] >= 0
@@ -224,7 +225,7 @@ def _update_row(
         if state.places[u(row), u(variable)] < 0:
             continue
         barren = _is_barren(wiring, cells, state, row, variable, last)
-        if barren and not (final and (row == last or wiring.soonest[u(variable)] < NEVER)):
+        if barren and not (final and (row == last or state.soonest[u(variable)] < UNREAD)):
             continue
         at = state.row_places[u(row)] + state.places[u(row), u(variable)]
         rule = rule_at(variable, row, state.origins[u(row)])

@@ -21,7 +21,6 @@ COLUMN, SIZE, LINK_TABLE, LINK_WEIGHT = 2, 3, 4, 5
 # Columns of Wiring.timing. Status s at age a continues with θ[HAZARDS + s * BY_STATUS + 2 * a] and
 # ends with the entry after it. The slots are those of `ended` and of the status before.
 HAZARDS, BY_STATUS, AGES, ENDED_SLOT, BEFORE_SLOT, ENDED, AGE_VARIABLE = range(7)
-NEVER = 1 << 40
 
 
 class Wiring(NamedTuple):
@@ -34,7 +33,6 @@ class Wiring(NamedTuple):
     link_starts: np.ndarray  # (2 * variables + 1,)
     links: np.ndarray  # (·, 6) int32
     timing: np.ndarray  # (variables, 7), or empty when no site has a duration
-    soonest: np.ndarray  # (variables,) the shortest lag at which a link reads it, or NEVER
 
 
 @inline

@@ -1,5 +1,6 @@
 """Instructions for vectors whose lanes hold separate problems."""
 
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
@@ -38,6 +39,29 @@ def transposed(builder: Any, *rows: Any) -> Any:
 def any_above(builder: Any, a: Any, b: Any) -> Any:
     lanes = lanes_above(builder, a, b)
     return builder.icmp_unsigned("!=", lanes, lanes.type(0))
+
+
+def _places(builder: Any, vector: Any) -> list[Any]:
+    whole = builder.fptosi(vector, _integers(vector, 32))
+    lanes = (builder.extract_element(whole, ir.IntType(32)(k)) for k in range(vector.type.count))
+    return [builder.zext(lane, ir.IntType(64)) for lane in lanes]
+
+
+def _furthest(builder: Any, data: Any, at: Any, places: Any) -> Any:
+    def later(a: Any, b: Any) -> Any:
+        return builder.select(builder.icmp_unsigned(">", a, b), a, b)
+
+    return builder.add(reduce(later, _places(builder, places)), at.type(1))
+
+
+@instruction(Vector, types.Array, types.intp, Vector, reach=_furthest)
+def look_up(builder: Any, data: Any, at: Any, places: Any) -> Any:
+    """`data[at + place]` for the whole number in each lane."""
+    found, start = ir.Constant(places.type, ir.Undefined), builder.gep(data, [at])
+    for lane, place in enumerate(_places(builder, places)):
+        entry = builder.load(builder.gep(start, [place]))
+        found = builder.insert_element(found, entry, ir.IntType(32)(lane))
+    return found
 
 
 @instruction(Vector, types.BaseNamedTuple, Vector, types.intp)

@@ -72,11 +72,11 @@ class Outlook:
         if not self._free:
             return result
         path = self._path(len(codes))
-        levels = self._levels(path, coverage)
+        levels, by_site = self._levels(path, coverage), spec.by_site(marginals)
         for at, site in enumerate(self._free):
             scale = _scale(spec.autoregressions[site])
             median, low, high = scale.numbers(levels[:, :, at])
-            past, shares = self._past.numbers[spec.sites[site]], spec.by_site(marginals)[site]
+            past, shares = self._past.numbers[spec.sites[site]], by_site[site]
             if not spec.autoregressions[site].by_numbers:
                 median, low, high = _among_levels(scale, shares, past, coverage)
             median = _in_median_status(median, scale, shares)
@@ -91,7 +91,7 @@ class Outlook:
         steps, marginals = self._guided_steps, marginals.copy()
         levels = self._levels(self._path(steps), _GUIDING_COVERAGE)[:, 1:, :, None]
         first, last = _RULE_WEIGHTS
-        ahead = np.arange(1, steps)[:, None]
+        ahead, by_site = np.arange(1, steps)[:, None], self._spec.by_site(marginals)
         for site in self.guided:
             scale = _scale(self._spec.autoregressions[site])
             median, low, high = levels[:, :, self._free.index(site)]
@@ -100,7 +100,7 @@ class Outlook:
             # A logistic curve through the interval's ends, since errors have heavy tails.
             below = np.tanh(gaps * np.arctanh(_GUIDING_COVERAGE)) / 2 + 0.5
             shares = np.diff(below, prepend=0, append=1).clip(_LEAST_SHARE)
-            ruled = self._spec.by_site(marginals)[site][1:steps]
+            ruled = by_site[site][1:steps]
             forgotten = (
                 1 - np.maximum(0.5 ** (1 / _RULE_HALF_LIFE), scale.persistence**0.5) ** ahead
             )
@@ -255,6 +255,7 @@ def _moments(spec: Spec, parts: list[Offsets], table: Coded, first: int) -> Path
         [np.resize(_regression(p).errors, len(_regression(parts[0]).errors)) for p in parts]
     )
     levels, missed = np.full((2, first, len(parts)), np.nan)
+    place_of = {name: at for at, name in enumerate(names)}
     for at, part in enumerate(parts):
         linear = _regression(part).linear
         expected = linear.mean(level[at])[0]
@@ -267,7 +268,7 @@ def _moments(spec: Spec, parts: list[Offsets], table: Coded, first: int) -> Path
         errors[at] *= np.sqrt((misses @ misses / usual + _PRIOR_ROWS) / (len(misses) + _PRIOR_ROWS))
         unknowns[:, at] = linear.variance(level[at])[first:]
         changes = (linear.columns(bumped[at]) - linear.columns(level[at]))[:, first : first + lags]
-        places = {c: names.index(p.name) for c, p in part.profiles.items() if p.name in names}
+        places = {c: place_of[p.name] for c, p in part.profiles.items() if p.name in place_of}
         column = 0
         for feature in linear.features:
             if isinstance(feature, Level | FadingMemory) and feature.column in places:

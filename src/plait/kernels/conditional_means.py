@@ -2,7 +2,10 @@
 
 import numpy as np
 
-from plait.kernels.jit import kernel
+from plait.kernels.jit import inline, kernel
+from plait.kernels.lowlevel.simd import LANES, fma, load, padded, splat, store
+
+u = np.uint64
 
 
 def predict_missing(
@@ -15,9 +18,43 @@ def predict_missing(
     """
     rows, width = values.shape
     results = np.zeros((width, width)), np.empty(rows)
-    scratch = np.empty((width, width)), np.empty(width), np.empty(width, np.int64)
+    side = padded(width)
+    scratch = np.zeros((width, side)), np.empty(2 * side), np.empty(width + 1, np.int64)
     _predict(values, missing, weights, precision, *results, *scratch)
     return results
+
+
+@inline
+def _invert(
+    precision: np.ndarray, holes: np.ndarray, count: int, inverse: np.ndarray, line: np.ndarray
+) -> float:
+    """Sweep the holes' block on each pivot in turn; return the inverse's log-determinant.
+
+    A sweep keeps it symmetric, so only the lower triangle is worked on.
+    """
+    side, log_det = inverse.shape[1], 0.0
+    for i in range(count):
+        store(inverse, i * side + (i & -LANES), splat(0.0))
+        for j in range(i + 1):
+            inverse[u(i), u(j)] = precision[u(holes[u(i)]), u(holes[u(j)])]
+    for pivot in range(count):
+        store(line, (count - 1) & -LANES, splat(0.0))
+        for j in range(count):
+            line[u(j)] = inverse[u(max(j, pivot)), u(min(j, pivot))]
+        scale = 1.0 / line[u(pivot)]
+        log_det += np.log(scale)
+        for i in range(count):
+            factor = splat(-scale * line[u(i)])
+            for j in range(0, i + 1, LANES):
+                at = i * side + j
+                store(inverse, at, fma(factor, load(line, j), load(inverse, at)))
+        for j in range(count):
+            inverse[u(max(j, pivot)), u(min(j, pivot))] = scale * line[u(j)]
+        inverse[u(pivot), u(pivot)] = -scale
+    for i in range(count):
+        for j in range(i + 1):
+            inverse[u(i), u(j)] = inverse[u(j), u(i)] = -inverse[u(i), u(j)]
+    return log_det
 
 
 @kernel(reorder=True)
@@ -33,43 +70,33 @@ def _predict(
     holes: np.ndarray,
 ) -> None:
     """Neighbouring rows with the same holes share an inversion."""
-    width = values.shape[1]
-    count, log_det = 0, 0.0
-    for row in range(values.shape[0]):
-        known, same, count = count, True, 0
-        for column in range(width):
-            if missing[row, column]:
-                same = same and count < known and holes[count] == column
+    width, side = values.shape[1], inverse.shape[1]
+    count, log_det, weight, changes = 0, 0.0, 0.0, True
+    for row in range(len(values)):
+        if changes:
+            count, weight = 0, 0.0
+            for column in range(width):
                 holes[count] = column
-                values[row, column] = 0.0
-                count += 1
-        if not same or count != known:
-            log_det = 0.0
-            for i in range(count):
-                for j in range(count):
-                    inverse[i, j] = precision[holes[i], holes[j]]
-            for pivot in range(count):  # Gauss-Jordan in place
-                scale = 1.0 / inverse[pivot, pivot]
-                log_det += np.log(scale)
-                inverse[pivot, pivot] = 1.0
-                for j in range(count):
-                    pulls[j] = inverse[pivot, j] * scale
-                for i in range(count):
-                    factor = inverse[i, pivot]
-                    inverse[i, pivot] = 0.0
-                    for j in range(count):
-                        inverse[i, j] -= factor * pulls[j]
-                for j in range(count):
-                    inverse[pivot, j] = pulls[j]
-        log_dets[row] = log_det
+                count += missing[row, column]
+            log_det = _invert(precision, holes, count, inverse, pulls)
+        log_dets[row], weight = log_det, weight + weights[row]
         for i in range(count):
-            hole, pull = holes[i], 0.0
+            values[row, holes[u(i)]] = 0.0
+        for i in range(count):
+            hole, pull = u(holes[u(i)]), 0.0
             for column in range(width):
                 pull += precision[hole, column] * values[row, column]
-            pulls[i] = pull
+            pulls[u(i)] = pull
+        for first in range(0, count, LANES):
+            means = splat(0.0)
+            for i in range(count):
+                means = fma(splat(pulls[u(i)]), load(inverse, i * side + first), means)
+            store(pulls, side + first, means)
         for i in range(count):
-            hole, mean = holes[i], 0.0
+            values[row, u(holes[u(i)])] = -pulls[u(side + i)]
+        changes = row + 1 == len(values)
+        for column in range(0 if changes else width):
+            changes |= missing[row, column] != missing[row + 1, column]
+        for i in range(count * changes):
             for j in range(count):
-                mean -= inverse[i, j] * pulls[j]
-                covariance[hole, holes[j]] += weights[row] * inverse[i, j]
-            values[row, hole] = mean
+                covariance[u(holes[u(i)]), u(holes[u(j)])] += weight * inverse[u(i), u(j)]

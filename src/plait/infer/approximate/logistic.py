@@ -1,5 +1,6 @@
 """Smoothing by sampling alone, for networks with logistic rules."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -32,7 +33,8 @@ def smooth(job: Job, answer: Answer) -> None:
     else:
         answer.deferred.append(partial(particle_likelihoods, job, seed))
     if answer.possible and job.hidden[~ahead].any():
-        _average(job.only(~ahead[:, None]), answer)
+        past = replace(job.only(~ahead[:, None]), left=job.left * (1 - ahead.mean()))
+        _average(past, answer)
 
 
 def _average(job: Job, answer: Answer) -> None:

@@ -81,7 +81,8 @@ def _costs(spec: Spec, fans: Fans, starts: np.ndarray, links: np.ndarray) -> np.
     rules, sizes = spec.rules, spec.rules.sizes
     terms = np.diff(rules.term_starts)[1::2]
     child, table = links[:, VARIABLE], links[:, c.CHILD_TABLE]
-    each = np.select([table >= 0, table == c.AFRESH], [3, 20 + 4 * terms[child]])
+    afresh = 12 + 4 * terms + 3 * np.diff(rules.parent_starts)[1::2]
+    each = np.select([table >= 0, table == c.AFRESH], [3, afresh[child]])
     children = np.bincount(owners(starts), each, len(sizes))
     lengths = fans.runs[:, odds.HIGH] - fans.runs[:, odds.LOW] + 20
     spans = np.bincount(owners(fans.run_starts), lengths, len(sizes)) * fans.logits.shape[1]

@@ -11,7 +11,8 @@ from functools import cached_property
 import numpy as np
 
 from plait import progress
-from plait.kernels.banded import condition
+from plait.kernels.banded import condition, new_ring
+from plait.kernels.lowlevel.simd import LANES
 from plait.learn.regression.ridge import (
     evidence_penalties,
     inverse_root,
@@ -227,13 +228,14 @@ def _conditioned(
         stop = min(end + lags, rows)
         before = starts_of(np.pad(counts[first:end], (lags, 2 * lags)))
         reach = before[cells // width + 2 * lags + 1] - np.arange(len(cells))
-        starts = starts_of(reach)
+        starts = starts_of((reach + LANES - 1) & -LANES)
         band, moves = np.zeros(starts[-1]), np.zeros(len(cells))
         condition(
             cells,
             before,
             before[lags + 1 :],
             starts,
+            reach,
             equations.kinds[first:stop],
             loadings,
             precisions,
@@ -241,7 +243,7 @@ def _conditioned(
             band,
             moves,
             np.zeros((0, 0, 0)) if covariances is None else covariances,
-            np.empty(loadings.shape[1]),
+            new_ring(loadings.shape[1]),
         )
         means[first:end].reshape(-1)[cells] += moves
         deviations[first:end].reshape(-1)[cells] = np.sqrt(np.maximum(band[starts[:-1]], 0))

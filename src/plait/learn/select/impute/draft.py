@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from plait import progress
 from plait.learn.executors import spread
 from plait.learn.regression.autoregression import AutoregressionLearner
 from plait.learn.regression.ridge import with_ridge
@@ -16,6 +15,7 @@ MAX_LAGS = 24
 _GROUP = 40  # series in one autoregression, whose fit costs the fourth power of their number
 _WINDOW = 48  # series times lags, when plait chooses the lags
 _LAGS = 2, 4
+_THREADED_CELLS = 10_000
 _SAMPLE = 20_000  # rows, from which series are compared
 
 
@@ -62,10 +62,12 @@ def _completions(
     lags = lags or int(np.clip(_WINDOW // scores.shape[1], *_LAGS))
     model = AutoregressionLearner(scores, calendar, positions, max(min(lags, positions.max()), 1))
     both = np.empty((2, scores.shape[1], count + 1, len(scores)), np.float32)
-    for fold in range(count + 1):
-        progress.report("Drafting", fold, count + 1)
+
+    def complete(fold: int) -> None:
         means, deviations = model.complete(folds == fold if fold < count else None)
         both[0, :, fold], both[1, :, fold] = means.T, deviations.T
+
+    spread(complete, range(count + 1), None, "Drafting", scores.size >= _THREADED_CELLS)
     return both
 
 

@@ -241,9 +241,7 @@ def _approximate(plan: Plan, spec: Spec, cells: Cells, answer: Answer) -> None:
 
     inside, hidden = plan.approximated, cells.codes < 0
     roles = np.where(hidden & ~inside, np.int8(DROPPED), cells.roles)
-    assert plan.blocks is not None
-    spent = plan.blocks.costs[plan.exact].sum()
-    run_approximate(spec, cells._replace(roles=roles), answer, plan.effort, spent)
+    run_approximate(spec, cells._replace(roles=roles), answer, plan)
     touched = ((roles == HIDDEN) | (roles == READOUT)).any(0)
     source, target, _ = structure.links(spec)
     follows = (cells.roles == DROPPED).any(0)[target]

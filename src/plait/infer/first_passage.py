@@ -13,7 +13,7 @@ from plait.kernels.approximate.bootstrap import BLOCK
 from plait.kernels.approximate.passage import share_arrived
 from plait.kernels.layout import GIVEN, HIDDEN
 from plait.model.spec import Spec
-from plait.plan.effort import EFFORTS
+from plait.plan.effort import EFFORTS, growth
 from plait.plan.planner import bare_cells
 from plait.plan.verbs import Verb
 from plait.ragged import runs, starts_of
@@ -63,7 +63,8 @@ def _by_rules(
     def simulated(first: int) -> np.ndarray:
         starts = whole.starts[first : first + together + 1]
         some = whole.take(slice(starts[0], starts[-1]), starts - starts[0])
-        return _simulated(spec, some, steps, site, status, method, count, first)
+        share = min(growth(whole.codes.size) * some.rows / whole.rows, 1)
+        return _simulated(spec, some, steps, (site, status), method, count, first, share)
 
     longest = int(np.diff(whole.starts).max()) * spec.variables
     together = int(np.clip(DRAWN_CELLS // (_PRESENTS * longest), 1, _MOST_TOGETHER))
@@ -71,13 +72,20 @@ def _by_rules(
 
 
 def _simulated(
-    spec: Spec, whole: Coded, steps: int, site: int, status: int, method: str, count: int, seed: int
+    spec: Spec,
+    whole: Coded,
+    steps: int,
+    goal: tuple[int, int],
+    method: str,
+    count: int,
+    seed: int,
+    share: float,
 ) -> np.ndarray:
-    """`count` paths for each sequence."""
+    """`count` paths for each sequence, until the `goal`'s site has its status."""
     lengths = np.diff(whole.starts) - steps
     past = whole.take(runs(whole.starts[:-1], lengths), starts_of(lengths))
     kept, ends = np.minimum(lengths, max(spec.longest_lag, 1)), past.starts[1:]
-    presents = posterior_draws(spec, past, ends - kept, ends, _PRESENTS, method)
+    presents = posterior_draws(spec, past, ends - kept, ends, _PRESENTS, method, share)
     sizes = kept + steps
     paths = whole.take(runs(whole.starts[1:] - sizes, sizes), starts_of(sizes))
     hidden, order = paths.codes < 0, spec.rules.order
@@ -86,5 +94,5 @@ def _simulated(
     crowd = crowd_of(np.zeros((rows_kept(spec) * spec.variables, count), np.int32))
     seeds = seeds_of(0, seed + np.arange(whole.sequences))
     reached = np.empty((whole.sequences, steps))
-    share_arrived(crowd, np.moveaxis(presents, 0, 2).copy(), seeds, site, status, reached)
+    share_arrived(crowd, np.moveaxis(presents, 0, 2).copy(), seeds, *goal, reached)
     return reached

@@ -14,6 +14,7 @@ from plait.infer.engine import infer, run
 from plait.kernels import layout
 from plait.model.spec import Spec
 from plait.plan import structure
+from plait.plan.blocks import TIME_BUDGET
 from plait.plan.planner import make_plan
 from plait.plan.verbs import Verb
 from plait.ragged import places_within, runs, starts_of
@@ -84,11 +85,18 @@ def _with_probe(spec: Spec, parents: list[Source], table: np.ndarray) -> Spec:
 
 
 def posterior_draws(
-    spec: Spec, coded: Coded, firsts: np.ndarray, ends: np.ndarray, draws: int, method: str
+    spec: Spec,
+    coded: Coded,
+    firsts: np.ndarray,
+    ends: np.ndarray,
+    draws: int,
+    method: str,
+    share: float = 1.0,
 ) -> np.ndarray:
     """`(draws, rows, variables)` for the rows from `firsts` up to `ends`, a run in each sequence.
 
-    A single draw stands for all if nothing in those rows is hidden.
+    A single draw stands for all if nothing in those rows is hidden. They get a `share` of one
+    question's time.
     """
     if ((codes := coded.codes[runs(firsts, ends - firsts)]) >= 0).all():
         return codes[None]
@@ -101,7 +109,10 @@ def posterior_draws(
     ):
         window, forced, rows = _window(spec, coded, firsts, ends, coded.rows)
     batch, rng = max(DRAWN_CELLS // window.codes.size, _FEWEST_DRAWS), np.random.default_rng(0)
-    plan = make_plan(spec, window, Verb.SAMPLE, method, forced=forced, matrices=not spec.timers)
+    plan = make_plan(
+        spec, window, Verb.SAMPLE, method, forced=forced, matrices=not spec.timers,
+        budget=share * TIME_BUDGET,
+    )  # fmt: skip
     return run(plan, spec, window, min(draws, batch), rng).paths[:, rows]
 
 

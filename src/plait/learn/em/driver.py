@@ -1,6 +1,7 @@
 """EM for a model's parameters, from its own and from random starts."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from plait.learn.em.stochastic import Walk, rounds
 from plait.learn.em.unknowns import Unknowns, Values
 from plait.learn.executors import spread
 from plait.plan.verbs import Verb
+from plait.threads import serial_blas
 
 _PATIENT, _HASTY = 300, 4  # the most plain steps before the ascent speeds up
 
@@ -49,6 +51,20 @@ def improve(
     expectation: Expectation | None = None,
 ) -> Outcome:
     """EM from `start`. Starts on the same data may share an `expectation`, which plans once."""
+    # BLAS's own threads only get in the way of a wide measurement's small products.
+    wide = any(channel.family.width > 1 for channel in unknowns.spec.channels)
+    with serial_blas() if wide else nullcontext():
+        return _improved(unknowns, coded, effort, start, executor, expectation)
+
+
+def _improved(
+    unknowns: Unknowns,
+    coded: Coded,
+    effort: Effort,
+    start: Values,
+    executor: Any,
+    expectation: Expectation | None,
+) -> Outcome:
     # Splitting costs a little. Plain EM does not magnify rounding, so it splits only to travel.
     split = executor is not None or effort.tol is not None
     expectation = expectation or Expectation(

@@ -173,6 +173,10 @@ class _Child:
         blocks = [shares.take(self.rows, 1) for _, shares in parents]
         shares = history.profile(target).shares
         alike = [np.zeros((len(block), len(shares)), bool) for block in blocks]
+        # A parent that is always known needs one slot, and not one for each status.
+        for at, ((source, _), block) in enumerate(zip(parents, blocks, strict=True)):
+            if source < len(history.table.schema.sites) and block.max(0).min(initial=1) == 1:
+                blocks[at] = block.argmax(0)
         self.rule = TransitionMixture(blocks, codes[self.rows], shares, alike)
         self.rule.settle()
         self.places = {source: self.rule.slots == at for at, (source, _) in enumerate(parents)}
@@ -188,8 +192,9 @@ class _Child:
 
     def penalty(self) -> float:
         """Of its parameters, by BIC."""
-        slots, statuses = self.rule.slots, self.rule.matrices[0].shape[1]
-        return (statuses - 1) * (len(slots) - slots[-1]) * np.log(len(self.rows)) / 2
+        matrices = self.rule.matrices
+        lines = sum(len(matrix) - 1 for matrix in matrices) + 1
+        return (matrices[0].shape[1] - 1) * lines * np.log(len(self.rows)) / 2
 
 
 class _Attempt:

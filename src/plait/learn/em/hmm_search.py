@@ -115,7 +115,9 @@ class Search(NamedTuple):
         return _ranked(trial, self._each(guesses.run, starts, trial, "trying starts"))
 
     def _each(self, work: Any, items: Sequence[Any], trial: Problem, task: str) -> list[Outcome]:
-        return spread(work, items, self.executor, task, trial.coded.rows >= _THREAD_ROWS)
+        width = sum(channel.family.width for channel in trial.unknowns.spec.channels)
+        threaded = trial.coded.rows * max(width / 4, 1) >= _THREAD_ROWS
+        return spread(work, items, self.executor, task, threaded)
 
     def _agreed(self, trial: Problem) -> list[Candidate] | None:
         """The best maximum of a few waves of starts, once as many as one wave have reached it."""

@@ -69,19 +69,20 @@ class TransitionMixture:
 
     def step(self) -> None:
         posterior, repeats = self._posterior, self._repeats
-        counts = np.bincount(self._cells.ravel(), (posterior * repeats).ravel(), self._copies.size)
+        uses = posterior * repeats if len(repeats) < self._rows else posterior
+        counts = np.bincount(self._cells.ravel(), uses.ravel(), self._copies.size)
         counts = counts.reshape(self._copies.shape)
         totals, weights = counts.sum(1), np.bincount(self.slots, posterior @ repeats) + 0.5
         self.weights = weights / weights.sum()
-        spare, spare_totals = (
-            counts.take(self._cells) - posterior,
-            totals.take(self._lines) - posterior,
-        )
         offered = self.chances * self.weights[self.slots, None]
 
         def left_out(strength: float) -> np.ndarray:
-            imagined = strength * self._prior.take(self._cells)
-            return (spare + imagined) / (spare_totals + strength) * offered
+            shares = (counts + strength * self._prior).take(self._cells)
+            spare = (totals + strength).take(self._lines)
+            shares -= posterior
+            spare -= posterior
+            shares /= spare
+            return np.multiply(shares, offered, out=shares)
 
         if len(self.history) in _CHOOSE_AT:
             self._prior = self._copying(counts)
@@ -90,7 +91,7 @@ class TransitionMixture:
             self._strength = float(np.exp(odds @ np.log(_STRENGTHS) / odds.sum()))
         posterior = left_out(self._strength)
         probabilities = posterior.sum(0)
-        self._posterior = posterior / probabilities
+        self._posterior = np.divide(posterior, probabilities, out=posterior)
         self._stacked = (counts + self._strength * self._prior) / (totals[:, None] + self._strength)
         self.history.append(-float(np.log(probabilities) @ repeats))
 

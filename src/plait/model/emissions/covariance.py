@@ -1,5 +1,6 @@
 """Covariances: `(states, d)` variances or `(states, d, d)` matrices, and how they are learned."""
 
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -165,6 +166,9 @@ def _floored(covariances: np.ndarray, floor: np.ndarray, old: np.ndarray) -> np.
     covariances = (covariances + covariances.mT) / 2
     root = np.sqrt(np.maximum(floor, _FLATTEST * variances_of(covariances)))
     units = root[:, :, None] * root[:, None]
+    with suppress(np.linalg.LinAlgError):  # a tenth of the work shows that none needs raising
+        np.linalg.cholesky(covariances / units - np.eye(units.shape[1]))
+        return covariances
     sizes, axes = np.linalg.eigh(covariances / units)
     least = np.clip(np.linalg.eigvalsh(old / units)[:, :1], 1e-4, 1)
     raised = (axes * np.maximum(least - sizes, 0)[:, None]) @ axes.mT

@@ -39,6 +39,7 @@ _PIECE = 1 << 19  # multiplications worth handing to a thread
 # Whole rows for each state and dimension. With these, a state of a fifth of the usual share still
 # has more rows than a plane can pass through.
 _WHOLE_ROWS = 5
+_WIDE = 12  # dimensions, from which matrix products add up the moments of whole rows quicker too
 _FAR = 1e4  # variances: a mean that moves further leaves too few digits in its variance
 
 
@@ -119,8 +120,8 @@ class Gaussian(Family):
 
         def work(rows: slice) -> None:
             normal_rows(density, measurement[rows], out[rows])
-            if holes and (holed := np.isnan(measurement[rows]).any(1)).any():
-                out[rows][holed] = self._holed_logs(measurement[rows][holed]).T
+            if holes and len(holed := _by_holes(measurement[rows])[1]):
+                out[rows][holed] = self._holed_logs(measurement[rows].take(holed, 0)).T
 
         threads.each(work, self._pieces(len(measurement)))
         return np.arange(1, len(table), dtype=np.int32), table
@@ -143,7 +144,7 @@ class Gaussian(Family):
         white, seen = gaps @ self._whitening.mT, np.count_nonzero(values == values, axis=1)
         whole = 2 * np.log(variances_of(self._roots)).sum(1, keepdims=True)
         squares = np.einsum("ktd,ktd->kt", white, white)
-        return np.where(seen, log_dets - whole - squares - seen * np.log(2 * np.pi), 0) / 2
+        return (log_dets - whole - squares - seen * np.log(2 * np.pi)) / 2
 
     def _pieces(self, rows: int) -> list[slice]:
         count = rows // max(1024, _PIECE // (self._roots.size + 8)) + 1
@@ -170,18 +171,17 @@ class Gaussian(Family):
 
     def _full_moments(self, values: np.ndarray, weights: np.ndarray, centres: Any) -> Any:
         """A missing dimension counts as its regression on the measured ones, plus the residual."""
-        old, missing = self.covariances, np.isnan(values)
-        holes = missing.sum(1) if missing.any() else np.zeros(0, int)  # sums by row are slow
-        whole = holes == 0 if len(holes) else slice(None)
-        partial = np.flatnonzero((holes > 0) & (holes < self.width))
+        old, (whole, partial) = self.covariances, _by_holes(values)
+        if self.width >= _WIDE:
+            whole, partial = slice(0), np.r_[np.arange(len(values))[whole], partial]
         sums = self._sums(values[whole], weights[whole], centres)
         i, j = np.ogrid[: self.width, : self.width]
         count, total = sums[:, :1, :1], sums[..., 1:2]
         squares = sums[:, np.maximum(i, j), 2 + abs(i - j)]
 
         def add(piece: slice) -> tuple[np.ndarray, ...]:
-            weight = np.ascontiguousarray(weights[partial[piece]].T)
-            gaps, spreads, _ = self._completed(values[partial[piece]], weight)
+            weight = np.ascontiguousarray(weights.take(partial[piece], 0).T)
+            gaps, spreads, _ = self._completed(values.take(partial[piece], 0), weight)
             gaps += (self._means - centres)[:, None]
             weight = weight[..., None]
             second = gaps.mT @ (gaps * weight) + spreads
@@ -308,6 +308,18 @@ class _Moments(Estimator):
 
     def collapsed(self, family: Any) -> bool:
         return self._spread.collapsed(family._covariances)
+
+
+def _by_holes(values: np.ndarray) -> tuple[np.ndarray | slice, np.ndarray]:
+    """The whole rows; and those that are measured in part, with like holes side by side."""
+    if not (missing := np.isnan(values)).any():
+        return slice(None), np.zeros(0, np.int64)
+    width = values.shape[1]
+    counts, marks = np.array([np.ones(width), 2 ** (np.arange(width) % 16)]) @ missing.T
+    partial = np.flatnonzero((counts > 0) & (counts < width))
+    return counts == 0, partial[
+        marks[partial].astype(np.int64).astype(np.uint16).argsort(kind="stable")
+    ]
 
 
 def _squares(shifts: np.ndarray, full: bool) -> np.ndarray:

@@ -133,7 +133,7 @@ def test_a_period_is_found(period, steps):
         assert find_period(tabulate(pd.DataFrame(values), None, None)) == period
 
 
-@pytest.mark.parametrize("period", [37, 96])
+@pytest.mark.parametrize("period", [37, 96, 120, 168])
 def test_a_pulse_has_a_period_though_no_line_stands_out(period):
     due = np.arange(2000)[:, None] % period == np.arange(5)
     pulses = np.random.default_rng(0).random(due.shape) < 0.05 + 0.7 * due

@@ -10,6 +10,7 @@ _LONGEST_PERIOD = 400  # steps: a year of days fits
 _SHORT_PERIODS = 99  # a longer one has too many harmonics for their sum to stand out
 _FEWEST_CYCLES = 4  # in a sequence; with fewer, a cycle cannot be told from drift
 _FEWEST_SPIKES = 8  # fewer can fall on one phase by chance
+_SPIKE = 1.5  # standard deviations, which any status with a share under 0.3 passes
 _FALSE_PERIOD = 1e-3  # the chance of a period in a table that has none
 _BAND = 65  # neighbouring frequencies, whose median is the background
 _HARMONIC_PENALTY = 2.0  # twice the power that a harmonic has by chance, as in AIC
@@ -40,11 +41,7 @@ def calendar_features(table: Rows | History) -> dict[str, AnyFeature]:
 
 
 def find_period(table: Rows | History) -> int | None:
-    """The number of steps after which some columns repeat, or None.
-
-    A column counts if its periodogram has a line far above the neighbouring frequencies, which
-    drift and long memory do not give. The period is the one whose harmonics hold the most power.
-    """
+    """The number of steps after which some columns repeat, or None."""
     history = history_of(table)
     starts = history.table.starts
     longest = np.argsort(-np.diff(starts), kind="stable")[:_MOST_SEQUENCES]
@@ -53,12 +50,19 @@ def find_period(table: Rows | History) -> int | None:
     steps = int(lengths[: len(ends)].min(initial=_MOST_STEPS))
     if not len(ends) or steps < 8 * _FEWEST_CYCLES:
         return None
-    power = _relative_power(_series(history)[:, ends[:, None] + np.arange(-steps, 0)])
+    white = _whitened(_series(history)[:, ends[:, None] + np.arange(-steps, 0)])
+    return _period_of_lines(white) or _period_of_pulses(white[:, 0])
+
+
+def _period_of_lines(white: np.ndarray) -> int | None:
+    """A series counts if its periodogram has a line far above the neighbouring frequencies, which
+    drift and long memory do not give. The period is the one whose harmonics hold the most power."""
+    power, steps = _relative_power(white), white.shape[2] + 1
     periods = np.arange(2, min(steps // _FEWEST_CYCLES, _LONGEST_PERIOD) + 1)
     # The background is itself an estimate, which fattens the exponential tail.
     evidence = np.log(max(len(power), 1) * steps / _FALSE_PERIOD)
     band = min(_BAND, steps // 2) / 4
-    least = band * np.expm1(evidence / band) / len(ends) ** 0.5
+    least = band * np.expm1(evidence / band) / white.shape[1] ** 0.5
     # A short period may spread its power over several lines, none of which is enough by itself.
     short = _gains(power, periods[:_SHORT_PERIODS]).max(1)
     lines = power[np.maximum(power.max(1), short) > least]
@@ -67,6 +71,31 @@ def find_period(table: Rows | History) -> int | None:
     # The cap keeps the skirts of one strong line from counting as further harmonics.
     (gains,) = _gains(np.minimum(lines, 10 * np.sqrt(lines)).mean(0, keepdims=True), periods)
     return int(periods[gains.argmax()]) if gains.max() > evidence else None
+
+
+def _period_of_pulses(white: np.ndarray) -> int | None:
+    """A long period at one phase of which a series has too many spikes for chance.
+
+    Each phase samples all stretches alike, so drift and storms only make the test stricter.
+    """
+    count, steps = white.shape
+    periods = range(_SHORT_PERIODS + 1, min(steps // _FEWEST_SPIKES, _LONGEST_PERIOD) + 1)
+    if not count or not periods:
+        return None
+    spikes = np.abs(white) > _SPIKE * white.std(1, keepdims=True)
+    padded = np.pad(spikes.view(np.uint8), ((0, 0), (0, _LONGEST_PERIOD)))
+    cycles = -(steps // -np.array(periods))
+    most = [
+        padded[:, : n * period].reshape(count, n, period).sum(1, np.uint8).max(1)
+        for n, period in zip(cycles.tolist(), periods, strict=True)
+    ]
+    usual = spikes.mean(1).clip(1 / steps, 1 - 1 / steps)
+    shares = np.clip(most / cycles[:, None], usual, 1 - 1e-9)
+    # Chernoff's bound on the log of the binomial tail.
+    rates = shares * np.log(shares / usual) + (1 - shares) * np.log((1 - shares) / (1 - usual))
+    evidence = cycles * rates.max(1)
+    found = evidence.max() > np.log(count * sum(periods) / _FALSE_PERIOD)
+    return periods[evidence.argmax()] if found else None
 
 
 def _gains(power: np.ndarray, periods: np.ndarray) -> np.ndarray:
@@ -88,23 +117,26 @@ def _series(history: History) -> np.ndarray:
     )
 
 
-def _relative_power(series: np.ndarray) -> np.ndarray:
-    """The periodogram of `(series, sequences, steps)` over its local level: 1 on average."""
-    steps = series.shape[2]
+def _whitened(series: np.ndarray) -> np.ndarray:
+    """Those of `(series, sequences, steps)` that vary enough, less their first-order memory."""
     series = series[series.std(2).max(1, initial=0) > 1e-4]
     squares = np.square(series := series - series.mean(2, keepdims=True))
     series = series[squares.sum((1, 2)) ** 2 > _FEWEST_SPIKES * np.square(squares).sum((1, 2))]
-    # Taking out the first-order memory flattens the spectrum, so that its local level is smooth.
     before, after = series[..., :-1], series[..., 1:]
     slopes = (before * after).sum((1, 2)) / (np.square(before).sum((1, 2)) + 1e-9)
-    white = after - np.maximum(slopes, 0)[:, None, None] * before
+    return after - np.maximum(slopes, 0)[:, None, None] * before
+
+
+def _relative_power(white: np.ndarray) -> np.ndarray:
+    """The periodogram over its local level, which whitening has made smooth: 1 on average."""
+    steps = white.shape[2] + 1
     padding = 4  # so that a line between two frequencies keeps its height
     size = 1 << (padding * steps - 1).bit_length()
     power = np.square(np.abs(np.fft.rfft(white * np.hanning(steps - 1), size))).mean(1)
     bands = np.array_split(np.arange(power.shape[1]), max(steps // (2 * _BAND), 1))
     centres = [band.mean() for band in bands]
     levels = np.array([np.median(power[:, band[::padding]], 1) for band in bands]).T
-    levels /= np.log(2) if series.shape[1] == 1 else 1 - 1 / (3 * series.shape[1])
+    levels /= np.log(2) if white.shape[1] == 1 else 1 - 1 / (3 * white.shape[1])
     for spectrum, level in zip(power, levels, strict=True):
         background = np.interp(np.arange(len(spectrum)), centres, level)
         spectrum /= np.maximum(background, _LEAKAGE * spectrum.max()) + 1e-6

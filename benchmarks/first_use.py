@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from timing import best_seconds
+from timing import unit_seconds
 
 README = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8")
 TOUR = """
@@ -47,7 +47,7 @@ def main(job="readme"):
             subprocess.run(command, cwd=folder, env=environment, check=True, stdout=subprocess.PIPE)
             return time.perf_counter() - began
 
-        unit = best_seconds(lambda: python("-c", "import pandas, numba, matplotlib.pyplot"), 3)
+        unit = unit_seconds()
         for run in "first", "again":
             seconds = python(*JOBS[job])
             print(f"{job}, {run}: {seconds:.1f} s, {seconds / unit:.1f} units of {unit:.2f} s")

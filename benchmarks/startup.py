@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from timing import best_seconds
+from timing import best_seconds, unit_seconds
 
 import plait
 
@@ -24,7 +24,7 @@ def main():
         def command(line):
             return lambda: python("-m", "plait", *line.split())
 
-        unit = best_seconds(lambda: python("-c", "import pandas, numba, matplotlib.pyplot"))
+        unit = unit_seconds()
         example = command("fit --example nyc-delays -o out")
         began = time.perf_counter()
         example()

@@ -1,5 +1,7 @@
 """Timing and tables for every benchmark."""
 
+import subprocess
+import sys
 import time
 
 
@@ -22,6 +24,12 @@ def best_of_many(run, budget=0.4):
         result = run()
         times.append(time.perf_counter() - began)
     return min(times), result
+
+
+def unit_seconds():
+    """The unit of time, which makes machines comparable."""
+    command = [sys.executable, "-c", "import pandas, numba, matplotlib.pyplot"]
+    return best_seconds(lambda: subprocess.run(command, check=True), 3)
 
 
 def print_header():

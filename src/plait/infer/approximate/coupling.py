@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from plait.infer.approximate.wiring import shadows
 from plait.kernels.layout import (
     AGE,
     END_READ,
@@ -108,9 +109,7 @@ def _measure(spec: Spec) -> Coupling:
     summed = np.bincount(target, links, spec.variables)
     strengths = np.minimum(summed, 1 - np.add.reduceat(lowest, status_starts[:-1]))
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        # A shadow, which only predicts, has no evidence to weigh.
-        pulling = structure.site_mask(spec) | structure.marked(spec, source)
-        pulls = np.where((links > 0) & pulling[target], np.log1p(links / least[target]), 0)
+        pulls = np.where((links > 0) & ~shadows(spec)[target], np.log1p(links / least[target]), 0)
         nats = np.bincount(source, pulls, spec.variables) - np.log(least)
     return Coupling(theta, links, strengths, least, nats > _FLOAT_RANGE)
 

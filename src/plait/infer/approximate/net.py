@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from plait.infer.approximate.job import Job
-from plait.infer.approximate.wiring import statuses_tag, wiring_of
+from plait.infer.approximate.wiring import shadows, statuses_tag, wiring_of
 from plait.kernels import layout
 from plait.kernels.approximate import conditionals as c
 from plait.kernels.approximate import odds
@@ -146,6 +146,7 @@ def _fans(spec: Spec) -> Fans:
     steepness = np.where(joint | reading & (terms[:, layout.COVARIATE] >= 0), np.inf, 0)
     np.maximum.at(steepness, term, np.abs(logits))
     covered = logistic & (np.bincount(child, steepness, len(sizes)) < odds.STEEPEST)
+    covered &= ~shadows(spec)  # one look at them costs less than keeping them up to date
 
     planes, width = sizes[covered].max(initial=1) - 1, padded(len(sizes)) * covered.any()
     fixed = np.zeros((1 + spec.covariate_count, planes, width))

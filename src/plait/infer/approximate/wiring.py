@@ -8,6 +8,7 @@ from plait.kernels.approximate import wiring as w
 from plait.kernels.approximate.wiring import Wiring
 from plait.kernels.layout import LAG, VARIABLE, Rules
 from plait.model.spec import Spec, structural
+from plait.plan import structure
 from plait.ragged import owners, starts_of
 
 MOST_UNROLLED = 4  # statuses
@@ -51,6 +52,12 @@ def tangled(spec: Spec) -> np.ndarray:
     mask[pairs[readings > 1] % spec.variables] = True
     mask[parent[(parent == child // 2) & (lag > 1)]] = True
     return mask
+
+
+@structural
+def shadows(spec: Spec) -> np.ndarray:
+    """The variables that only predict. Nothing is known of them, and nothing reads them."""
+    return ~(structure.site_mask(spec) | structure.marked(spec, structure.links(spec)[0]))
 
 
 def logistic_variables(spec: Spec) -> np.ndarray:

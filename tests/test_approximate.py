@@ -180,7 +180,7 @@ def test_coupled_durations_are_redrawn_with_their_ages():
     assert drawn.r_hat < 1.1
 
 
-@pytest.mark.parametrize("statuses", [[2] * 6, [3, 2, 4, 2, 3]])
+@pytest.mark.parametrize("statuses", [[2] * 6, [3, 2, 4, 2, 3], [7, 2, 6]])
 def test_logistic_networks_are_sampled(statuses):
     model = logistic(len(statuses), statuses, seed=0)
     data = with_holes(model, 40, seed=1)

@@ -18,6 +18,7 @@ from plait.model.spec import Spec, structural
 from plait.ragged import owners, starts_of
 
 _WIDEST_GAP = 16  # children further apart than this go in separate runs
+_MANY_PLANES = 5  # from which each child has a run of its own
 
 
 class Tables(NamedTuple):
@@ -63,7 +64,7 @@ def new_chain(
     """A chain in which no rule counts yet, with `kept` rows of probabilities and odds."""
     _, planes, width = net.fans.logits.shape
     # The padding keeps different threads' scratch out of one cache line.
-    weights, spare, prior = np.zeros((3, net.rules.sizes.max() + 16))
+    weights, spare, prior, room = np.zeros((4, net.rules.sizes.max() + 16))
     return GibbsChain(
         statuses,
         np.full((kept, statuses.shape[1]), -1.0),
@@ -73,6 +74,7 @@ def new_chain(
         weights,
         spare,
         prior,
+        room,
         np.zeros(np.diff(net.rules.parent_starts).max() + 16, np.int64),
     )
 
@@ -84,7 +86,8 @@ def _costs(spec: Spec, fans: Fans, starts: np.ndarray, links: np.ndarray) -> np.
     afresh = 12 + 4 * terms + 3 * np.diff(rules.parent_starts)[1::2]
     each = np.select([table >= 0, table == c.AFRESH], [3, afresh[child]])
     children = np.bincount(owners(starts), each, len(sizes))
-    lengths = fans.runs[:, odds.HIGH] - fans.runs[:, odds.LOW] + 20
+    lengths = fans.runs[:, odds.HIGH] - fans.runs[:, odds.LOW]
+    lengths = np.where(lengths > 1, lengths + 20, 0.6 + 25 / max(fans.logits.shape[1], 1))
     spans = np.bincount(owners(fans.run_starts), lengths, len(sizes)) * fans.logits.shape[1]
     rule_costs = np.where(fans.covered, 0, 2 * terms * sizes)
     return 30 + sizes * (children + rule_costs + 10) + 0.7 * (sizes - 1) * spans
@@ -158,7 +161,7 @@ def _fans(spec: Spec) -> Fans:
     linked = covered[child[reading]]
     run_of = np.zeros(len(terms), np.int64)
     sources, runs, run_of[np.flatnonzero(reading)[linked]] = _runs(
-        parent[linked], lag[linked], child[reading][linked]
+        parent[linked], lag[linked], child[reading][linked], LANES if planes < _MANY_PLANES else 1
     )
     lengths = runs[:, odds.HIGH] - runs[:, odds.LOW]
     places = starts_of((sizes[sources] + 1) * planes * lengths)
@@ -173,15 +176,18 @@ def _fans(spec: Spec) -> Fans:
     )
 
 
-def _runs(parent: np.ndarray, lag: np.ndarray, child: np.ndarray) -> tuple[np.ndarray, ...]:
+def _runs(
+    parent: np.ndarray, lag: np.ndarray, child: np.ndarray, lanes: int
+) -> tuple[np.ndarray, ...]:
     """Group links into runs of nearby children: each run's parent, the runs, each link's run."""
     order = np.lexsort((child, lag, parent))
     parent, lag, child = parent[order], lag[order], child[order]
     opens = np.ones(len(order), bool)
-    opens[1:] = (np.diff(parent) != 0) | (np.diff(lag) != 0) | (np.diff(child) > _WIDEST_GAP)
+    apart = np.diff(child) > (_WIDEST_GAP if lanes > 1 else 0)
+    opens[1:] = (np.diff(parent) != 0) | (np.diff(lag) != 0) | apart
     runs = np.zeros((opens.sum(), 4), np.int64)
-    runs[:, odds.RUN_LAG], runs[:, odds.LOW] = lag[opens], child[opens] // LANES * LANES
-    runs[:, odds.HIGH] = (child[np.roll(opens, -1)] // LANES + 1) * LANES
+    runs[:, odds.RUN_LAG], runs[:, odds.LOW] = lag[opens], child[opens] // lanes * lanes
+    runs[:, odds.HIGH] = (child[np.roll(opens, -1)] // lanes + 1) * lanes
     run_of = np.empty(len(order), np.int64)
     run_of[order] = np.cumsum(opens) - 1
     return parent[opens], runs, run_of

@@ -9,12 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from plait.kernels.approximate.odds import (
+    HIGH,
+    LOW,
     RUN_LAG,
     Fans,
     mark_status,
     odds_ratio,
     read_odds,
     shift_odds,
+    single_ratios,
 )
 from plait.kernels.approximate.wide import Wide, exp, log_of, over, plain, plus, times
 from plait.kernels.approximate.wiring import LINK_TABLE, LINK_WEIGHT, PLAIN, Wiring, source_row
@@ -65,6 +68,7 @@ class GibbsChain(NamedTuple):
     weights: np.ndarray  # scratch, by status
     spare: np.ndarray  # scratch, by status
     prior: np.ndarray  # scratch, by status
+    room: np.ndarray  # scratch, by status
     slots: np.ndarray  # scratch, by slot
 
 
@@ -240,12 +244,21 @@ def weigh_children(
     fans = net.fans
     for run in range(fans.run_starts[u(variable)], fans.run_starts[u(variable + 1)]):
         later = row + fans.runs[run, RUN_LAG]
-        if later < end and not aliased:
-            for a in range(size):
-                if a != present:
-                    ratio = odds_ratio(fans, run, present, a, chain.odds, later & chain.kept_mask)
-                    weights[u(a)] = times(weights[u(a)], tempered(ratio, tempering), net.wide)
-            normalise(weights, size, net.wide)
+        if later >= end or aliased:
+            continue
+        kept, ratios = later & chain.kept_mask, chain.spare
+        single = not len(fans.binary) and fans.runs[run, HIGH] == fans.runs[run, LOW] + 1
+        if single and not single_ratios(
+            fans, run, present, size, chain.odds, kept, chain.room, ratios
+        ):
+            continue
+        for a in range(size):
+            if a != present:
+                ratio = (
+                    ratios[u(a)] if single else odds_ratio(fans, run, present, a, chain.odds, kept)
+                )
+                weights[u(a)] = times(weights[u(a)], tempered(ratio, tempering), net.wide)
+        normalise(weights, size, net.wide)
 
 
 @inline

@@ -3,27 +3,32 @@
 A row of a chain's `odds` has a plane for each status but the first, which holds every variable's
 odds against its first status, and then a plane for each status, which marks the variables that have
 it. A variable with no mark does not count. What a parent does to its children is a few dense runs
-of factors, so a cell is weighed against four children at a time, with no exponential.
+of factors, so a cell is weighed against four children at a time, with no exponential. Where
+statuses are many, each run is a single child, and the vectors go along its statuses instead.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from plait.kernels.jit import inline
+from plait.kernels.jit import helper, inline
+from plait.kernels.lowlevel.semirings import Sum, total
 from plait.kernels.lowlevel.simd import (
     LANES,
     exp,
+    first_lane,
     fma,
     lane_product,
     larger,
     load,
+    load_first,
     smaller,
     splat,
     store,
     where_above,
 )
 
+u = np.uint64
 STEEPEST = 300.0  # logits beyond it could overflow the odds
 # Columns of Fans.runs: the children LOW up to HIGH read the parent at RUN_LAG.
 RUN_LAG, LOW, HIGH, AT = range(4)
@@ -69,7 +74,10 @@ def shift_odds(fans: Fans, run: int, old: int, new: int, odds: np.ndarray, kept:
         gained = fans.runs[run, AT] + ((new + 1) * planes + plane) * length
         lost = fans.runs[run, AT] + ((old + 1) * planes + plane) * length
         at = kept * odds.shape[1] + plane * width + fans.runs[run, LOW]
-        for c in range(0, length, LANES):
+        if length == 1:
+            place = u(plane * width + fans.runs[run, LOW])
+            odds[u(kept), place] *= fans.factors[u(gained)] * fans.inverses[u(lost)]
+        for c in range(0, length & -LANES, LANES):
             change = load(fans.factors, gained + c) * load(fans.inverses, lost + c)
             store(odds, at + c, load(odds, at + c) * change)
 
@@ -98,6 +106,40 @@ def odds_ratio(fans: Fans, run: int, old: int, new: int, odds: np.ndarray, kept:
     return lane_product(smaller(larger(product, splat(1e-40)), splat(1e40)))
 
 
+@helper
+def single_ratios(
+    fans: Fans,
+    run: int,
+    old: int,
+    size: int,
+    odds: np.ndarray,
+    kept: int,
+    room: np.ndarray,
+    out: np.ndarray,
+) -> bool:
+    """`odds_ratio` of every new status, for a run of one child. False if that does not count."""
+    planes, width, child = fans.logits.shape[1], fans.logits.shape[2], fans.runs[run, LOW]
+    first, status, before = fans.runs[run, AT] + planes, -1, 1.0
+    for b in range(planes + 1):
+        status = b if odds[u(kept), u((planes + b) * width + child)] else status
+    if status < 0:
+        return False
+    lost = first + old * planes
+    for plane in range(planes):
+        present = odds[u(kept), u(plane * width + child)]
+        room[u(plane)], before = present * fans.inverses[u(lost + plane)], before + present
+    for new in range(size):
+        gained, sums = first + new * planes, splat(0.0)
+        for plane in range(0, planes, LANES):
+            factors = load_first(fans.factors, gained + plane, planes - plane, 0.0)
+            sums = fma(load_first(room, plane, planes - plane, 0.0), factors, sums)
+        ratio = before / (1.0 + first_lane(total(Sum(), sums)))
+        if status:
+            ratio *= fans.factors[u(gained + status - 1)] * fans.inverses[u(lost + status - 1)]
+        out[u(new)] = min(max(ratio, 1e-40), 1e40)
+    return True
+
+
 @inline
 def mark_status(fans: Fans, variable: int, status: int, odds: np.ndarray, kept: int) -> None:
     planes, width = _planes(fans), fans.logits.shape[2]
@@ -110,9 +152,9 @@ def read_odds(
     fans: Fans, variable: int, size: int, odds: np.ndarray, kept: int, out: np.ndarray
 ) -> None:
     """The variable's probabilities."""
-    out[0] = total = 1.0
+    out[0] = whole = 1.0
     for b in range(1, size):
         out[b] = odds[kept, (b - 1) * fans.logits.shape[2] + variable]
-        total += out[b]
+        whole += out[b]
     for b in range(size):
-        out[b] /= total
+        out[b] /= whole

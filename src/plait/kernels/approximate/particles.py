@@ -50,6 +50,7 @@ def _particle(swarm: Swarm, chain: GibbsChain, p: int) -> GibbsChain:
         chain.weights,
         chain.spare,
         chain.prior,
+        chain.room,
         chain.slots,
     )
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from plait.infer.approximate.job import Job, side_by_side
-from plait.infer.approximate.net import net_of, new_chain, tables_of
+from plait.infer.approximate.net import net_of, new_chain, opening_costs, tables_of
 from plait.infer.approximate.propagation import NO_MATRIX, NO_VECTOR, Smoother
 from plait.infer.approximate.wiring import tangled, wiring_of
 from plait.kernels.approximate import gibbs
@@ -99,6 +99,8 @@ class Chains(Sampler):
             self.states[timed] *= timing[timed, w.AGES]
         moves = (self.strides > 0) * job.spec.rules.sizes**2
         costs = tables_of(job.spec).costs + 8 * self.strides * self.states + 4 * moves
+        steps = job.rows / (len(job.cells.starts) - 1)
+        costs = costs + opening_costs(job.spec, steps) / steps
         super().__init__(job, task, cells, costs * (2 if job.needs_wide_numbers else 1))
 
     def focus(self, variables: np.ndarray) -> None:

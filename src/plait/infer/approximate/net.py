@@ -79,12 +79,25 @@ def new_chain(
     )
 
 
+def _afresh_costs(spec: Spec) -> np.ndarray:
+    """For each variable, of working out its rule."""
+    terms, parents = np.diff(spec.rules.term_starts), np.diff(spec.rules.parent_starts)
+    return 12 + 4 * terms[1::2] + 3 * parents[1::2]
+
+
+def opening_costs(spec: Spec, steps: float) -> np.ndarray:
+    """What more a cell costs at step 0 of that many, where every longer lag reads it too."""
+    parent, links = links_by_parent(spec)
+    sizes, child = spec.rules.sizes, links[:, VARIABLE]
+    each = np.minimum(links[:, LAG], steps) * _afresh_costs(spec)[child] * (1 + sizes[child] / 8)
+    return np.bincount(parent, each, len(sizes)) * sizes * (spec.longest_lag > 1)
+
+
 def _costs(spec: Spec, fans: Fans, starts: np.ndarray, links: np.ndarray) -> np.ndarray:
     rules, sizes = spec.rules, spec.rules.sizes
     terms = np.diff(rules.term_starts)[1::2]
     child, table = links[:, VARIABLE], links[:, c.CHILD_TABLE]
-    afresh = 12 + 4 * terms + 3 * np.diff(rules.parent_starts)[1::2]
-    each = np.select([table >= 0, table == c.AFRESH], [3, afresh[child]])
+    each = np.select([table >= 0, table == c.AFRESH], [3, _afresh_costs(spec)[child]])
     children = np.bincount(owners(starts), each, len(sizes))
     lengths = fans.runs[:, odds.HIGH] - fans.runs[:, odds.LOW]
     lengths = np.where(lengths > 1, lengths + 20, 0.6 + 25 / max(fans.logits.shape[1], 1))

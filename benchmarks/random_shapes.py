@@ -27,6 +27,7 @@ def with_holes(frame, rng):
     grains["outages"] = 10, sites
     long, wide = grains[kind := rng.choice(["cells", *grains])]
     holes = rng.random(frame.shape) < share
+    holes[0, 0] = False  # something is seen
     frame = frame.mask(holes[np.ix_(np.arange(steps) // long, np.arange(sites) // wide)])
     length = min(rng.choice([steps, steps, steps, 10, 100]), steps)
     data = [frame[at : at + length] for at in range(0, steps, length)]

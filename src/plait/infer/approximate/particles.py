@@ -19,7 +19,7 @@ _ROW_COST = 0.0005 * SECOND  # for each island, if every cell were hidden
 _FEWEST, _MOST = 16, 256
 # Rows with no evidence are forecasts, whose particles would not otherwise be worth much.
 _BLIND_FACTOR, _LEAST_BOOST, _BLIND_ROWS = 32, 2, 64
-BUDGET = 1.5 * SECOND
+BUDGET = 1.8 * SECOND
 _SPARE_FACTOR, _SPARE_SHARE = 8, 0.25  # a small job gets that many more, for this share of it
 
 

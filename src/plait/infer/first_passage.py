@@ -64,7 +64,7 @@ def _by_rules(
         starts = whole.starts[first : first + together + 1]
         some = whole.take(slice(starts[0], starts[-1]), starts - starts[0])
         share = min(growth(whole.codes.size) * some.rows / whole.rows, 1)
-        return _simulated(spec, some, steps, (site, status), method, count, first, share)
+        return _simulated(spec, some, steps, site, status, method, count, first, share)
 
     longest = int(np.diff(whole.starts).max()) * spec.variables
     together = int(np.clip(DRAWN_CELLS // (_PRESENTS * longest), 1, _MOST_TOGETHER))
@@ -75,13 +75,14 @@ def _simulated(
     spec: Spec,
     whole: Coded,
     steps: int,
-    goal: tuple[int, int],
+    site: int,
+    status: int,
     method: str,
     count: int,
     seed: int,
     share: float,
 ) -> np.ndarray:
-    """`count` paths for each sequence, until the `goal`'s site has its status."""
+    """`count` paths for each sequence."""
     lengths = np.diff(whole.starts) - steps
     past = whole.take(runs(whole.starts[:-1], lengths), starts_of(lengths))
     kept, ends = np.minimum(lengths, max(spec.longest_lag, 1)), past.starts[1:]
@@ -94,5 +95,5 @@ def _simulated(
     crowd = crowd_of(np.zeros((rows_kept(spec) * spec.variables, count), np.int32))
     seeds = seeds_of(0, seed + np.arange(whole.sequences))
     reached = np.empty((whole.sequences, steps))
-    share_arrived(crowd, np.moveaxis(presents, 0, 2).copy(), seeds, *goal, reached)
+    share_arrived(crowd, np.moveaxis(presents, 0, 2).copy(), seeds, site, status, reached)
     return reached

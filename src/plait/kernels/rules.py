@@ -18,6 +18,7 @@ from plait.kernels.layout import (
     TABLE,
     VARIABLE,
     WEIGHT,
+    Cells,
     Rules,
 )
 
@@ -129,6 +130,13 @@ def count_terms(
             counts[at] += part
             total += part
         counts[rules.terms[term, WEIGHT]] += total
+
+
+@inline
+def measured_at(cells: Cells, row: int, variable: int) -> int:
+    """Where in `cells.soft` the cell's measurements are, or -1."""
+    column = cells.soft_column[np.uint64(variable)]
+    return cells.soft_at[np.uint64(row), np.uint64(column)] if column >= 0 else -1
 
 
 @inline

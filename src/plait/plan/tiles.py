@@ -22,7 +22,7 @@ _COUNTING_SHARE = 4  # counting keeps a tile for each factor, and so takes small
 _LOOKED_AT = 0.03  # of LEAST_WORK, in a run of like steps, to repay finding out their shape
 # A few steps with little work, in units of LEAST_WORK, save too little to be worth compiling tiles.
 _FEW_STEPS, _LITTLE_WORK = 16, 40
-_FEW_PROGRAMS = 8
+_FEW_PROGRAMS = 4  # that are taken to last from call to call
 _MOST_TERMS = 1 << 16  # of one factor on one tile, beyond which its list outgrows the cache
 
 
@@ -72,12 +72,12 @@ def plan_tiles(spec: Spec, cells: Cells, blocks: HiddenBlocks, chosen: np.ndarra
             zip(*described[[steps.NEW_AXIS, steps.PARENTS], :count].tolist(), strict=True)
         )
         alike.setdefault((lengths, reads, old, kept), []).append(index)
-    # A few programs are kept from call to call. Each further one has to repay more by itself.
+    # Each further program has to repay more by itself.
     ranked = sorted(alike.items(), key=lambda item: -work[item[1]].sum())
     repaying = {
         shape: at
         for rank, (shape, at) in enumerate(ranked)
-        if work[at].sum() >= LEAST_WORK * max(2 * rank - _FEW_PROGRAMS, 1)
+        if work[at].sum() >= LEAST_WORK * max(2 * (rank - _FEW_PROGRAMS), 1)
     }
     tiled = np.isin(table[:, steps.TAPE], [index for at in repaying.values() for index in at])
     if tiled.sum() < _FEW_STEPS and work[tiled].sum() < _LITTLE_WORK * LEAST_WORK:

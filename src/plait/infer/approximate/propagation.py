@@ -15,7 +15,7 @@ from plait.kernels.lowlevel.simd import LANES
 from plait.model.spec import Spec, structural
 from plait.plan.effort import SECOND
 from plait.plan.memory import require_room
-from plait.ragged import owners, places_within, starts_of
+from plait.ragged import owners, runs, starts_of
 
 WINDOW = 3  # the rows that a filter revisits after each new one, that one included
 # Loop strengths from which propagation's worst errors may pass about 0.02 and 0.05.
@@ -37,7 +37,7 @@ class _Propagation:
         self.job = job
         self.wide = job.needs_wide_numbers or bool(job.spec.timers)
         self.places = np.empty(job.owned.shape, np.int32)
-        self.lengths, self.told = np.empty(job.rows, np.int64), np.asarray(job.told.any(1))
+        self.lengths = np.empty(job.rows, np.int64)
         place_messages(
             job.wiring, job.cells.roles, job.origins, job.owned, self.places, self.lengths
         )
@@ -70,7 +70,8 @@ class _Propagation:
         general, slots, room, table_rows = _shape(spec)
         general |= self.wide
         arrays = *np.zeros((4, slots), np.int64), *np.zeros((3, slots)), *np.zeros((5, room))
-        arrays += np.empty(table_rows, np.int64), np.empty(table_rows), np.zeros(16, np.int64)
+        span = np.zeros(16, np.int64)  # the padding keeps threads out of each other's cache lines
+        arrays += np.empty(table_rows, np.int64), np.empty(table_rows), span
         tags = self.wide or None, () if general else statuses_tag(spec, MOST_UNROLLED)
         scratch = Scratch._make((*arrays, *tags))
         return propagate(
@@ -101,7 +102,7 @@ class Smoother(_Propagation):
         self.state = State(
             job.origins,
             job.owned,
-            self.told,
+            np.empty(0, bool),
             NO_COLUMNS,
             self.places,
             row_places,
@@ -192,6 +193,11 @@ class Smoother(_Propagation):
 class Filter(_Propagation):
     """Beliefs about each row given those before, from a ring of the last rows' messages."""
 
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self.told = np.asarray(job.told.any(1))
+        self.soonest = _soonest(job.spec, np.asarray(job.told.any(0)))
+
     @property
     def whole_cost(self) -> float:
         return 2 * WINDOW * self.cost
@@ -207,9 +213,8 @@ class Filter(_Propagation):
         job, (beliefs, logs, messages) = self.job, ring
         mask, (low, high) = len(logs) - 1, rows
         row_places = (np.arange(job.rows) & mask) * messages.shape[1]
-        soonest = _soonest(job.spec, np.asarray(job.told.any(0)))
         state = State(
-            job.origins, job.owned, self.told, soonest, self.places, row_places, beliefs, logs,
+            job.origins, job.owned, self.told, self.soonest, self.places, row_places, beliefs, logs,
             messages.ravel(), mask,
         )  # fmt: skip
         passes = _filter_passes(job.spec)
@@ -278,7 +283,7 @@ def _most_rows(spec: Spec) -> int:
     walked = np.isin(wiring.forms, (w.TERMS, w.TIMED))[rule]
     counts = (rules.terms[:, END_READ] - rules.terms[:, FIRST_READ]) * walked
     term = np.arange(len(rule)).repeat(counts)
-    reads = rules.reads[rules.terms[term, FIRST_READ] + places_within(counts)]
+    reads = rules.reads[runs(rules.terms[:, FIRST_READ], counts)]
     term, slots = np.unique([term, rules.parent_starts[rule[term]] + reads[:, SLOT]], axis=1)
     logs = np.bincount(term, np.log(rules.sizes[rules.parents[slots, VARIABLE]]))
     return round(np.exp(logs.max(initial=0)))

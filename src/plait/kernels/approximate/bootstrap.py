@@ -28,7 +28,7 @@ from plait.kernels.layout import (
     Rules,
 )
 from plait.kernels.lowlevel.simd import LANES, exp, larger, load, splat, store
-from plait.kernels.rules import has_logits, rule_at, term_weight
+from plait.kernels.rules import has_logits, measured_at, rule_at, term_weight
 from plait.threads import DONE, STOP
 
 u = np.uint64
@@ -166,12 +166,6 @@ def _add_terms(crowd: Crowd, row: int, rule: int, low: int, high: int, first: in
 
 
 @inline
-def _measured_at(cells: Cells, row: int, variable: int) -> int:
-    column = cells.soft_column[u(variable)]
-    return cells.soft_at[u(row), u(column)] if column >= 0 else -1
-
-
-@inline
 def _grow_older(crowd: Crowd, row: int, variable: int) -> None:
     """An age follows from the one before, and from `ended`, which is hidden with it."""
     cells, statuses, oldest = crowd.cells, crowd.statuses, crowd.rules.sizes[variable] - 1
@@ -204,7 +198,7 @@ def visit(
         cells.roles[row, variable] == HIDDEN,
         crowd.statuses[cell_of(crowd, row, variable)],
     )
-    code, at = cells.codes[row, variable], _measured_at(cells, row, variable) if hidden else -1
+    code, at = cells.codes[row, variable], measured_at(cells, row, variable) if hidden else -1
     low, high = (0, size) if hidden or has_logits(rules, rule) else (code, code + 1)
     totals, top, scale = table[size if hidden else code], -1e300, 1.0 / crowd.moments[0]
     for b in range(size if at >= 0 else 0):
@@ -274,7 +268,7 @@ def _resample(crowd: Crowd, row: int, group: np.ndarray) -> float:
 @inline
 def _is_told(crowd: Crowd, row: int, variable: int) -> bool:
     known = crowd.cells.roles[u(row), u(variable)] != HIDDEN
-    told = known or _measured_at(crowd.cells, row, variable) >= 0
+    told = known or measured_at(crowd.cells, row, variable) >= 0
     return told and crowd.owned[u(row), u(variable)]
 
 

@@ -24,7 +24,7 @@ from plait.kernels.approximate.wiring import LINK_TABLE, LINK_WEIGHT, PLAIN, Wir
 from plait.kernels.draws import next_uniform, pick
 from plait.kernels.jit import helper, inline
 from plait.kernels.layout import HIDDEN, LAG, VARIABLE, Cells, Rules
-from plait.kernels.rules import distribution, rule_at
+from plait.kernels.rules import distribution, measured_at, rule_at
 
 u = np.uint64
 
@@ -163,10 +163,9 @@ def weigh_measurements(
 ) -> float:
     """Multiply them into the weights, relative to the best possible status; return its log."""
     cells, size = net.cells, size_of(net, variable)
-    column = cells.soft_column[u(variable)]
-    if column < 0 or cells.soft_at[row, column] < 0:
+    at, top = measured_at(cells, row, variable), -1e300
+    if at < 0:
         return 0.0
-    at, top = cells.soft_at[row, column], -1e300
     for b in range(size):
         top = max(top, cells.soft[at + b]) if chain.weights[b] else top
     for b in range(size):

@@ -171,7 +171,7 @@ def _list_rows(rules: Rules, theta: np.ndarray, term: int, scratch: Scratch) -> 
 def _push_rows(
     theta: np.ndarray, count: int, scale: float, vector: np.ndarray, scratch: Scratch, wide: Wide
 ) -> None:
-    rows, chances, (low, high) = scratch.rows, scratch.chances, (scratch.span[0], scratch.span[1])
+    rows, chances, (low, high) = scratch.rows, scratch.chances, _span(scratch)
     if wide is not None:
         for row in range(count):
             weight = times(chances[u(row)], scale, wide)
@@ -212,7 +212,7 @@ def _pull_rows(
 ) -> float:
     """Weigh the rows by the evidence, and sum one parent out at a time. Returns their mass."""
     rows, chances, wide = scratch.rows, scratch.chances, scratch.wide
-    low, high = scratch.span[0], scratch.span[1]
+    low, high = _span(scratch)
     for row in range(count):
         at, chance = rows[u(row)], chances[u(row)]
         for b in range(low, high if per_count and chance else 0):

@@ -17,6 +17,7 @@ from plait.kernels.approximate.resampling import SOURCES, TARGETS, resample
 from plait.kernels.draws import next_uniform
 from plait.kernels.jit import by_reference, helper, inline, kernel
 from plait.kernels.layout import HIDDEN, LAG, VARIABLE
+from plait.kernels.rules import measured_at
 from plait.threads import DONE, STOP
 
 u = np.uint64
@@ -94,10 +95,7 @@ def _line_up(net: Net, swarm: Swarm, row: int) -> tuple[int, int]:
     cells, order, children = net.cells, net.wiring.order, net.children
     for turn in range(len(order) - 1, -1, -1):
         variable = order[turn]
-        column = cells.soft_column[variable]
-        known = cells.roles[row, variable] != HIDDEN or (
-            column >= 0 and cells.soft_at[row, column] >= 0
-        )
+        known = cells.roles[row, variable] != HIDDEN or measured_at(cells, row, variable) >= 0
         for k in range(net.child_starts[variable], net.child_starts[variable + 1]):
             if known or not net.owned[row, variable]:
                 break

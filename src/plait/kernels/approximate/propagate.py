@@ -27,7 +27,7 @@ from plait.kernels.approximate.wiring import (
 )
 from plait.kernels.jit import by_reference, helper, inline, kernel
 from plait.kernels.layout import HIDDEN, LAG, VARIABLE, Cells, Rules
-from plait.kernels.rules import rule_at
+from plait.kernels.rules import measured_at, rule_at
 from plait.threads import DONE, STOP
 
 # Indexing by an unsigned number spares the test for a negative one.
@@ -40,8 +40,10 @@ class State(NamedTuple):
 
     origins: np.ndarray  # (rows,) the first row of each row's sequence
     owned: np.ndarray  # (rows, variables) bool: the cell's rule counts
-    told: np.ndarray  # (rows,) bool: the row holds evidence
-    soonest: np.ndarray  # (variables,) the shortest lag after which a child may tell of it
+    # For filtering alone: the rows that hold evidence, and by variable the shortest lag after
+    # which a child may tell of it.
+    told: np.ndarray
+    soonest: np.ndarray
     places: np.ndarray  # (rows, variables) where its messages start in their row, or -1
     row_places: np.ndarray  # (rows,) where that row starts
     beliefs: np.ndarray  # (kept rows, ·)
@@ -125,10 +127,9 @@ def _put_in(
 @inline
 def _add_measurements(cells: Cells, row: int, variable: int, size: int, scratch: Scratch) -> float:
     """Multiply them into the evidence, relative to the best possible status; return its log."""
-    column = cells.soft_column[variable]
-    if column < 0 or cells.soft_at[row, column] < 0:
+    at, top = measured_at(cells, row, variable), -1e300
+    if at < 0:
         return 0.0
-    at, top = cells.soft_at[row, column], -1e300
     for b in range(size):
         if scratch.prior[u(b)] and scratch.evidence[u(b)]:
             top = max(top, cells.soft[u(at + b)])
@@ -186,8 +187,7 @@ def _is_barren(
     """Whether a filter that has come to row `last` knows of the cell through its parents alone."""
     if last < 0 or row + state.soonest[u(variable)] <= last or row == state.origins[u(row)]:
         return False
-    column = cells.soft_column[u(variable)]
-    measured = column >= 0 and cells.soft_at[row, column] >= 0
+    measured = measured_at(cells, row, variable) >= 0
     untimed = wiring.forms[u(2 * variable + 1)] != TIMED
     return cells.roles[u(row), u(variable)] == HIDDEN and untimed and not measured
 

@@ -36,6 +36,7 @@ from plait.kernels.jit import by_reference, helper, inline, kernel, shared
 from plait.kernels.layout import Cells, Rules
 from plait.kernels.lowlevel.blas import add_product
 from plait.kernels.lowlevel.late import call_at
+from plait.kernels.rules import measured_at
 
 
 @helper
@@ -53,14 +54,12 @@ def _fill_factor(
     variable, table = record[OWNER], space.buffer[record[AT] :]
     known = np.int64(cells.codes[row, variable])
     size = fill(rules, parameters, cells, row, first_row, record, known, table, space.scratch)
-    least, scale, soft = 1.0, 0.0, -1
+    least, scale, soft = 1.0, 0.0, measured_at(cells, row, variable) if known < 0 else -1
     if semiring == SUM:
         least = least_positive(table, 0, size)
     else:
         for at in range(size):
             table[at] = np.log(table[at])
-    if known < 0 and cells.soft_column[variable] >= 0:
-        soft = cells.soft_at[row, cells.soft_column[variable]]
     if soft >= 0:
         scale, faintest = -1e300, 1.0
         for status in range(rules.sizes[variable]):

@@ -7,19 +7,22 @@ are addressed by flat position, and must be C-contiguous.
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
+import numpy as np
 from llvmlite import ir
 from numba import config, types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
+
+Size = TypeVar("Size", int, np.ndarray)
 
 LANES = 4
 _INT32, _INT64, _DOUBLE = ir.IntType(32), ir.IntType(64), ir.DoubleType()
 _COUNTING = ir.Constant(ir.VectorType(_INT64, LANES), list(range(LANES)))
 
 
-def padded(size: int) -> int:
+def padded(size: Size) -> Size:
     return -(-size // LANES) * LANES
 
 

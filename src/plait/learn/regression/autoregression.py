@@ -12,7 +12,7 @@ import numpy as np
 
 from plait import progress
 from plait.kernels.banded import condition, new_ring
-from plait.kernels.lowlevel.simd import LANES
+from plait.kernels.lowlevel.simd import padded
 from plait.learn.regression.ridge import (
     evidence_penalties,
     inverse_root,
@@ -228,7 +228,7 @@ def _conditioned(
         stop = min(end + lags, rows)
         before = starts_of(np.pad(counts[first:end], (lags, 2 * lags)))
         reach = before[cells // width + 2 * lags + 1] - np.arange(len(cells))
-        starts = starts_of((reach + LANES - 1) & -LANES)
+        starts = starts_of(padded(reach))
         band, moves = np.zeros(starts[-1]), np.zeros(len(cells))
         condition(
             cells,

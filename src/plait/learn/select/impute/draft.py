@@ -15,7 +15,7 @@ MAX_LAGS = 24
 _GROUP = 40  # series in one autoregression, whose fit costs the fourth power of their number
 _WINDOW = 48  # series times lags, when plait chooses the lags
 _LAGS = 2, 4
-_THREADED_CELLS = 10_000
+_THREADED_CELLS = 10_000  # with fewer, threads would only queue for the interpreter
 _SAMPLE = 20_000  # rows, from which series are compared
 
 

@@ -7,6 +7,7 @@ same on every machine.
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
@@ -26,6 +27,10 @@ Result = TypeVar("Result")
 # and returns early once monitor[STOP] is set.
 STOP, DONE = 0, 1
 _POLL_SECONDS = 0.1
+# Handing the interpreter to and fro costs more than a second thread gains, once that runs for less
+# than this share of its time. It is judged over several ticks of the coarsest clock.
+_BUSY_SHARE, _JUDGED_SECONDS = 0.68, 0.04
+_REST, _LONGEST_REST = 6, 1.5  # times as long as it was judged, and seconds: the cause may pass
 _inside = threading.local()
 _blas = SimpleNamespace(lock=threading.RLock(), callers=0, modules=0, limits=ExitStack())
 hold_across_forks(_blas.lock)
@@ -52,29 +57,46 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_threads)
 
 
-def each(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """`function` of every item, in order. The calling thread takes its share of the items."""
+def each(
+    function: Callable[[Item], Result], items: Sequence[Item], interpreted: bool = False
+) -> list[Result]:
+    """`function` of every item, in order. The calling thread takes its share of the items.
+
+    If the work is partly `interpreted`, threads that mostly wait for each other stand back.
+    """
     alone = len(items) < 2 or getattr(_inside, "pool", False)
     if alone or (workers := thread_count() - 1) == 0:
         return [function(item) for item in items]
     results: dict[int, Result] = {}
-    waiting = iter(range(len(items)))
+    waiting, over = iter(range(len(items))), threading.Event() if interpreted else None
 
-    def work() -> None:
+    def work(positions: Iterator[int]) -> None:
         try:
-            for position in waiting:
+            for position in positions:
                 results[position] = function(items[position])
         finally:
             for _ in waiting:  # after a failure or Ctrl-C, nothing more starts
                 pass
+            if over:
+                over.set()
 
-    shared = resources.inheriting(work)
+    shared = resources.inheriting(lambda: work(_with_rests(waiting, over) if over else waiting))
     futures = [_pool(workers).submit(shared) for _ in range(min(workers, len(items) - 1))]
-    work()
+    work(waiting)
     for future in futures:
         if not future.cancel():
             future.result()
     return [results[position] for position in range(len(items))]
+
+
+def _with_rests(positions: Iterator[int], over: threading.Event) -> Iterator[int]:
+    began, used = time.perf_counter(), time.thread_time()
+    for position in positions:
+        yield position
+        if (taken := time.perf_counter() - began) > _JUDGED_SECONDS:
+            if time.thread_time() - used < _BUSY_SHARE * taken:
+                over.wait(min(_REST * taken, _LONGEST_REST))
+            began, used = time.perf_counter(), time.thread_time()
 
 
 @contextmanager

@@ -61,7 +61,7 @@ def spread(
     if executor is not None:
         return _run_on(executor, function, items, tick)
     try:
-        return threads.each(run_here, items) if threaded else list(map(run_here, items))
+        return threads.each(run_here, items, True) if threaded else list(map(run_here, items))
     finally:
         abandoned.set()
 

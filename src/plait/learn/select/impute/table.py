@@ -24,7 +24,6 @@ from plait.ragged import places_within, starts_of
 from plait.threads import serial_blas
 
 _BATCH_CELLS = 1 << 25  # of the draft, that the tasks in hand may copy
-_THREADED_ROWS = 1000  # with fewer, threads would only queue for the interpreter
 _CYCLE_DAYS = {"hour": 1, "weekday": 7, "season": 365.25}
 
 
@@ -53,8 +52,7 @@ def fill_table(table: Coded, lags: int | None, rng: np.random.Generator, executo
     tasks, scores = _Tasks(table, wanted, targets, lags, rng, executor), {}
     size = max(_BATCH_CELLS // (settings.FILL_OTHERS * (tasks.count + 1) * table.rows), 2)
     for batch in np.split(targets, range(size, len(targets), size)):
-        made, threaded = list(map(tasks.make, batch)), table.rows >= _THREADED_ROWS
-        outcomes = spread(fill_column, made, executor, "Filling columns", threaded)
+        outcomes = spread(fill_column, list(map(tasks.make, batch)), executor, "Filling columns")
         for site, outcome in zip(batch.tolist(), outcomes, strict=True):
             marginals[wanted[site], columns[site] : columns[site + 1]] = outcome.probabilities.T
             if outcome.quantiles is not None:

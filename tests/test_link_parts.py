@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from plait.kernels.conditional_means import predict_missing
+from plait.kernels.conditional_means import by_holes, predict_missing
 from plait.learn.regression.baseline import Baseline, _calendar, _drifts
 from plait.learn.regression.false_discovery import discoveries, sound_discoveries
 from plait.learn.regression.score_test import WeightedLeastSquares, serial_effect
@@ -19,18 +19,24 @@ seeds = st.integers(0, 10_000)
 @given(seeds)
 def test_missing_entries_get_their_gaussian_conditional_mean(seed):
     rng = np.random.default_rng(seed)
-    width = int(rng.integers(1, 6))
-    covariance = np.cov(rng.normal(size=(width, 20))).reshape(width, width)
-    values, missing = rng.normal(size=(12, width)), (rng.random((6, width)) < 0.5).repeat(2, 0)
-    expected, expected_spread, weights = values.copy(), np.zeros((width, width)), rng.random(12)
-    for row, holes, weight in zip(expected, missing, weights, strict=True):
-        slopes = covariance[holes][:, ~holes] @ np.linalg.inv(covariance[~holes][:, ~holes])
-        row[holes] = slopes @ row[~holes]
-        left = covariance[holes] - slopes @ covariance[~holes]
-        expected_spread[np.ix_(holes, holes)] += weight * left[:, holes]
-    spread = predict_missing(values, missing, weights, np.linalg.inv(covariance))[0]
-    np.testing.assert_allclose(values, expected, atol=1e-9)
-    np.testing.assert_allclose(spread, expected_spread, atol=1e-9)
+    width, run = int(rng.integers(1, 9)), int(rng.choice([1, 2, 40]))
+    covariances = [np.cov(rng.normal(size=(width, 20))).reshape(width, width) for _ in range(2)]
+    missing = (rng.random((20, width)) < 0.5).repeat(rng.integers(1, run + 1, 20), 0)
+    values = np.where(missing, np.nan, rng.normal(size=missing.shape))
+    rows = by_holes(missing)[1] if seed % 2 else np.arange(len(values))
+    means, weights = rng.normal(size=(2, width)), rng.random((2, len(rows)))
+    assert set(rows) >= set(np.flatnonzero(missing.any(1)))
+    found = predict_missing(values, rows, means, np.linalg.inv(covariances), weights)
+    for k, covariance in enumerate(covariances):
+        gaps, spread, log_dets = values[rows] - means[k], np.zeros((width, width)), []
+        for row, holes, weight in zip(gaps, missing[rows], weights[k], strict=True):
+            slopes = covariance[holes][:, ~holes] @ np.linalg.inv(covariance[~holes][:, ~holes])
+            row[holes] = slopes @ row[~holes]
+            left = (covariance[holes] - slopes @ covariance[~holes])[:, holes]
+            spread[np.ix_(holes, holes)] += weight * left
+            log_dets.append(np.linalg.slogdet(left)[1])
+        for part, expected in zip(found, (gaps, spread, log_dets), strict=True):
+            np.testing.assert_allclose(part[k], expected, atol=1e-9)
 
 
 @given(seeds)

@@ -16,30 +16,26 @@ def conditional_means(guesses: np.ndarray, missing: np.ndarray) -> np.ndarray:
 
     The mean and covariance come from EM, which starts at the guesses.
     """
-    from plait.kernels.conditional_means import predict_missing
+    from plait.kernels.conditional_means import by_holes, predict_missing
 
     width, total = guesses.shape
     origin, scale = guesses.mean(1, np.float64), guesses.std(1, np.float64) + 1e-6
-    values = (guesses.T - origin) / scale
-    patterns = np.random.default_rng(0).random(width) @ missing  # equal only for equal holes
-    order = np.argsort(patterns, kind="stable")
-    complete, holed = np.split(order, [np.count_nonzero(patterns == 0)])
-    whole, filled = values[complete], np.ascontiguousarray(values[holed])
+    values = np.ascontiguousarray((guesses.T - origin) / scale)
+    counts, holed = by_holes(missing.T)
+    whole, filled, weights = values[counts == 0], values[holed], np.ones((1, len(holed)))
     whole_sums, whole_products = whole.sum(0), whole.T @ whole
-    missing = np.ascontiguousarray(missing.T[holed])
     # What the guesses lack of their columns' variance.
-    seen = (
-        np.square(values).sum(0) - np.einsum("rc,rc->c", filled * missing, filled)
-    ) / np.maximum(total - missing.sum(0), 1)
+    seen = np.einsum("rc,rc,cr->c", values, values, ~missing)
+    seen /= np.maximum(total - missing.sum(1), 1)
     covariance, unexplained = np.eye(width), np.diag(total * np.maximum(seen - 1, 0))
+    np.putmask(values, missing.T, np.nan)
     for _ in range(_MAX_ROUNDS):
-        previous, mean = covariance, (whole_sums + filled.sum(0)) / total
+        previous, mean = covariance, (whole_sums + weights[0] @ filled) / total
         products = whole_products + filled.T @ filled + unexplained
         covariance = products / total - np.outer(mean, mean)
         precision = np.linalg.inv(covariance + _RIDGE * np.eye(width))
-        filled -= mean
-        unexplained = predict_missing(filled, missing, np.ones(len(filled)), precision)[0]
-        filled += mean
+        found = predict_missing(values, holed, mean[None], precision[None], weights)
+        filled, unexplained = found.gaps[0] + mean, found.spreads[0]
         if np.abs(covariance - previous).max() < _SETTLED:
             break
     values[holed] = filled

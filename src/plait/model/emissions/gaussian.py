@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from plait import threads
 from plait.arrays import for_kernels
 from plait.errors import InputError
-from plait.kernels.conditional_means import predict_missing
+from plait.kernels.conditional_means import Completed, by_holes, predict_missing
 from plait.kernels.lowlevel.simd import padded
 from plait.kernels.measures import normal_moments
 from plait.kernels.normal import Density, normal_rows
@@ -119,9 +119,14 @@ class Gaussian(Family):
         density, out = self._density, table[1:]
 
         def work(rows: slice) -> None:
-            normal_rows(density, measurement[rows], out[rows])
-            if holes and len(holed := _by_holes(measurement[rows])[1]):
-                out[rows][holed] = self._holed_logs(measurement[rows].take(holed, 0)).T
+            values, logs = measurement[rows], out[rows]
+            if not holes:
+                normal_rows(density, values, logs)
+                return
+            whole, partial, seen = _kinds_of_rows(values)
+            logs[:], some = 0, np.empty((len(whole), self.states))
+            normal_rows(density, values.take(whole, 0), some)
+            logs[whole], logs[partial] = some, self._holed_logs(values, partial, seen).T
 
         threads.each(work, self._pieces(len(measurement)))
         return np.arange(1, len(table), dtype=np.int32), table
@@ -130,18 +135,14 @@ class Gaussian(Family):
     def _whitening(self) -> np.ndarray:
         return np.linalg.inv(self._roots)
 
-    def _completed(self, values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ...]:
-        """By state: the rows less its mean, with each hole at its regression on the rest of the
-        row; and what `predict_missing` says of the residuals."""
-        gaps, missing = values - self._means[:, None], np.isnan(values)
-        by_state = zip(gaps, weights, self._whitening.mT @ self._whitening, strict=True)
-        found = [predict_missing(rows, missing, w, precision) for rows, w, precision in by_state]
-        return gaps, *map(np.array, zip(*found, strict=True))
+    def _completed(self, values: np.ndarray, rows: np.ndarray, weights: Any = None) -> Completed:
+        precisions = self._whitening.mT @ self._whitening
+        return predict_missing(values, rows, self._density.means, precisions, weights)
 
-    def _holed_logs(self, values: np.ndarray) -> np.ndarray:
+    def _holed_logs(self, values: np.ndarray, rows: np.ndarray, seen: np.ndarray) -> np.ndarray:
         """`(states, rows)`: a completed row's density, over that of its holes given the rest."""
-        gaps, _, log_dets = self._completed(values, np.zeros((self.states, len(values))))
-        white, seen = gaps @ self._whitening.mT, np.count_nonzero(values == values, axis=1)
+        gaps, _, log_dets = self._completed(values, rows)
+        white = gaps @ self._whitening.mT
         whole = 2 * np.log(variances_of(self._roots)).sum(1, keepdims=True)
         squares = np.einsum("ktd,ktd->kt", white, white)
         return (log_dets - whole - squares - seen * np.log(2 * np.pi)) / 2
@@ -171,18 +172,20 @@ class Gaussian(Family):
 
     def _full_moments(self, values: np.ndarray, weights: np.ndarray, centres: Any) -> Any:
         """A missing dimension counts as its regression on the measured ones, plus the residual."""
-        old, (whole, partial) = self.covariances, _by_holes(values)
+        old, (whole, partial, _) = self.covariances, _kinds_of_rows(values)
         if self.width >= _WIDE:
-            whole, partial = slice(0), np.r_[np.arange(len(values))[whole], partial]
-        sums = self._sums(values[whole], weights[whole], centres)
+            whole, partial = whole[:0], np.r_[whole, partial]
+        some = slice(None) if len(whole) == len(values) else whole
+        sums = self._sums(values[some], weights[some], centres)
         i, j = np.ogrid[: self.width, : self.width]
         count, total = sums[:, :1, :1], sums[..., 1:2]
         squares = sums[:, np.maximum(i, j), 2 + abs(i - j)]
 
         def add(piece: slice) -> tuple[np.ndarray, ...]:
             weight = np.ascontiguousarray(weights.take(partial[piece], 0).T)
-            gaps, spreads, _ = self._completed(values.take(partial[piece], 0), weight)
-            gaps += (self._means - centres)[:, None]
+            gaps, spreads, _ = self._completed(values, partial[piece], weight)
+            if centres is not self._means:
+                gaps += (self._means - centres)[:, None]
             weight = weight[..., None]
             second = gaps.mT @ (gaps * weight) + spreads
             return weight.sum(1, keepdims=True), gaps.mT @ weight, second
@@ -310,16 +313,13 @@ class _Moments(Estimator):
         return self._spread.collapsed(family._covariances)
 
 
-def _by_holes(values: np.ndarray) -> tuple[np.ndarray | slice, np.ndarray]:
-    """The whole rows; and those that are measured in part, with like holes side by side."""
+def _kinds_of_rows(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The whole rows; those that are measured in part; and how many cells each of those has."""
     if not (missing := np.isnan(values)).any():
-        return slice(None), np.zeros(0, np.int64)
-    width = values.shape[1]
-    counts, marks = np.array([np.ones(width), 2 ** (np.arange(width) % 16)]) @ missing.T
-    partial = np.flatnonzero((counts > 0) & (counts < width))
-    return counts == 0, partial[
-        marks[partial].astype(np.int64).astype(np.uint16).argsort(kind="stable")
-    ]
+        return np.arange(len(values)), np.zeros(0, np.int64), np.zeros(0)
+    counts, holed = by_holes(missing)
+    partial = holed[counts[holed] < values.shape[1]]
+    return np.flatnonzero(counts == 0), partial, values.shape[1] - counts[partial]
 
 
 def _squares(shifts: np.ndarray, full: bool) -> np.ndarray:

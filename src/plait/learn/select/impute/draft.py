@@ -8,14 +8,21 @@ import numpy as np
 
 from plait.learn.executors import spread
 from plait.learn.regression.autoregression import AutoregressionLearner
-from plait.learn.regression.ridge import with_ridge
+from plait.learn.regression.ridge import inverse_root, with_ridge
 from plait.threads import serial_blas
 
 MAX_LAGS = 24
 _GROUP = 40  # series in one autoregression, whose fit costs the fourth power of their number
+# Many statuses or holes make groups dear, and then they shrink as far as this. On real tables of
+# statuses, that costs under 1% of the log-loss.
+_LEAST_GROUP = 17
+_CELL_COST, _LEAST_CELLS = 1e4, 1e5  # nanoseconds for a cell of the table, and as if it had so many
+_HOLE_COST = 3  # nanoseconds, in all solves, for each pair of the holes in a hole's window
+_EQUATION_COST = 0.5  # and in all M-steps, for the cube of the window
 _WINDOW = 48  # series times lags, when plait chooses the lags
 _LAGS = 2, 4
 _THREADED_CELLS = 10_000  # with fewer, threads would only queue for the interpreter
+_RIDGE = 0.05  # keeps near copies from taking all of each other's relevance
 _SAMPLE = 20_000  # rows, from which series are compared
 
 
@@ -34,10 +41,12 @@ def make_draft(
     calendar: np.ndarray,
     positions: np.ndarray,
     lags: int | None,
+    cells: int,
     executor: Any,
 ) -> Draft:
-    """For `(series, rows)` scores and their folds, of which the first `count` are used."""
-    groups = _groups(scores, min(_GROUP, 4 * _GROUP // ((lags or 0) + 1)))
+    """For the `(series, rows)` scores of a table of so many `cells`, and their folds, of which
+    the first `count` are used."""
+    groups = _groups(scores, _group_size(scores, lags or _LAGS[0], cells))
     work = partial(_completions, count, calendar.T, positions, lags)
     items = [(scores[group].T.copy(), folds[group].T) for group in groups]
     if len(items) == 1:
@@ -48,6 +57,18 @@ def make_draft(
     for group, result in zip(groups, results, strict=True):
         both[:, group] = result
     return Draft(*both)
+
+
+def _group_size(scores: np.ndarray, lags: int, cells: int) -> int:
+    most = min(_GROUP, 4 * _GROUP // (lags + 1))
+    sizes = np.arange(min(_LEAST_GROUP, most), most + 1)
+    shares = np.isnan(scores).sum(0) / max(len(scores), 1)
+    nearby = np.convolve(shares, np.ones(lags + 1))[: len(shares)]
+    costs = (
+        _HOLE_COST * (shares @ nearby**2) * sizes**2 + _EQUATION_COST * (sizes * (lags + 1)) ** 3
+    )
+    affordable = len(scores) * costs <= _CELL_COST * max(cells, _LEAST_CELLS)
+    return int(sizes.max(initial=sizes[0], where=affordable))
 
 
 @serial_blas()
@@ -75,32 +96,41 @@ def _groups(scores: np.ndarray, most: int) -> list[np.ndarray]:
     """Series that go together, each group grown from the best connected series that is left."""
     if len(scores) <= most:
         return [np.arange(len(scores))][: len(scores)]
-    likeness = _correlations(np.nan_to_num(scores[:, :_SAMPLE])) ** 4
+    units = _unit_rows(np.nan_to_num(scores[:, :_SAMPLE]))
+    likeness = np.square(np.square(units @ units.T))
     size, groups = -(-len(scores) // -(-len(scores) // most)), []
-    left = np.ones(len(scores), bool)
+    left, ties = np.ones(len(scores), bool), likeness.sum(0)
     while left.any():
-        pull, group = likeness @ left * 1e-9, []
+        pull, group = ties * 1e-9, []
         for _ in range(min(size, left.sum())):
             group.append(np.where(left, pull, -1).argmax())
             left[group[-1]] = False
             pull += likeness[group[-1]]
+        ties -= likeness[group].sum(0)
         groups.append(np.sort(group))
     return groups
 
 
-def _correlations(series: np.ndarray) -> np.ndarray:
-    gram = series @ series.T
-    sizes = np.sqrt(gram.diagonal()) + 1e-9
-    return gram / np.outer(sizes, sizes)
+def _unit_rows(series: np.ndarray) -> np.ndarray:
+    return series / (np.sqrt(np.vecdot(series, series))[:, None] + 1e-9)
 
 
 def relevance(completed: np.ndarray) -> np.ndarray:
     """`(series, series)`: how much one tells of another, in levels or changes, alone or besides."""
     completed = completed[:, :: completed.shape[1] // _SAMPLE + 1]
-    total = np.zeros((len(completed), len(completed)))
-    for series in completed, np.diff(completed):
-        plain = _correlations(series)
-        precision = np.linalg.inv(with_ridge(plain, np.array(0.05)))
-        sizes = np.sqrt(precision.diagonal())
-        total += np.square(precision / np.outer(sizes, sizes)) + np.square(plain) / 4
+    total = np.zeros((len(completed), len(completed)), np.float32)
+    for units in map(_unit_rows, (completed, np.diff(completed))):
+        plain = units @ units.T
+        total += np.square(_partial_correlations(units, plain)) + np.square(plain) / 4
     return total
+
+
+def _partial_correlations(units: np.ndarray, plain: np.ndarray) -> np.ndarray:
+    """But for their sign. With more series than rows, Woodbury's identity inverts less."""
+    wide = len(units) > units.shape[1]
+    gram = (units.T @ units if wide else plain).astype(np.float64)
+    root = inverse_root(with_ridge(gram, np.array(_RIDGE))).astype(np.float32)
+    root = root @ units.T if wide else root
+    precision = with_ridge(-(root.T @ root), np.array(1)) if wide else root.T @ root
+    sizes = np.sqrt(precision.diagonal())
+    return precision / sizes / sizes[:, None]

@@ -112,9 +112,8 @@ class _Tasks:
         pairs = zip(known, wanted[targets], strict=True)
         waves = any(missing_waves(*pair, table.starts) is not None for pair in pairs)
         self.calendar = _calendar(history, waves)
-        self.draft = make_draft(
-            scores, folds, self.count, self.calendar[0], history.positions, lags, executor
-        )
+        layout = self.calendar[0], history.positions, lags, table.codes.size
+        self.draft = make_draft(scores, folds, self.count, *layout, executor)
         self.relevance = relevance(self.draft.means[:, -1])
         self.surprises = surprises(self.draft.means[:, -1], ~np.isnan(scores), history.positions)
 

@@ -31,6 +31,7 @@ INPUTS = {
     "5 states, batch of 1,200 x 80": (5, 1200, 80, 0),
     "128 states, batch of 100 x 50": (128, 100, 50, 0),
     "3 states, 1-d Gaussian, batch of 1,200 x 30": (3, 1200, 30, 1),
+    "The same as one array": (3, 1200, 30, 1, "stacked"),
     "8 states, 4-d Gaussian, 100,000 steps": (8, 1, 100_000, 4),
     "3 states, 1-d Gaussian, 100,000 steps": (3, 1, 100_000, 1),
     "5 states in a cycle, 1-d Gaussian, 100,000 steps": (5, 1, 100_000, 1, "cycle"),
@@ -62,6 +63,7 @@ def make_hmm(states, sequences, steps, dimensions, peculiarity=None):
     values = model.simulate(sequences * steps).to_numpy().reshape(sequences, steps, -1).copy()
     data = list(values) if sequences > 1 else values[0]
     data = pd.DataFrame(data, columns=["y"]) if peculiarity == "frame" else data
+    data = values if peculiarity == "stacked" else data
     return model, data, (start, transition, emit, values)
 
 

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
-from plait import Network, Site, Table
+from plait import Network, Site, Table, fill, fit, fit_hmm
 from plait.data.stacking import stack
 
 MODEL = Network(
@@ -52,6 +52,23 @@ def test_the_whole_is_its_parts(question, tables):
         assert_allclose(batch.to_numpy(), np.concatenate([answer.to_numpy() for answer in alone]))
         for answer, frame in zip(batch, frames, strict=True):
             assert_frame_equal(answer.to_frame(), frame)
+
+
+@pytest.mark.parametrize("question", QUESTIONS)
+@pytest.mark.parametrize("sequences", [1, 3])
+def test_an_array_with_three_axes_is_the_list_of_its_sequences(question, sequences):
+    data = np.random.default_rng(0).integers(-1, 2, (2, 4, sequences)).T
+    for given in data, np.ma.masked_less(data, 0):
+        found, expected = QUESTIONS[question](given), QUESTIONS[question](list(data))
+        assert_frame_equal(found.to_frame(), expected.to_frame())
+
+
+def test_learning_takes_an_array_with_three_axes():
+    data = np.random.default_rng(0).normal(size=(12, 20, 2))
+    data[::2, 3, 0] = np.nan
+    assert fit_hmm(data, 2).log_likelihood == fit_hmm(list(data), 2).log_likelihood
+    assert fit(data).log_likelihood == fit(list(data)).log_likelihood
+    assert_allclose(fill(data).to_numpy(), fill(list(data)).to_numpy())
 
 
 def test_the_whole_has_the_summed_log_likelihood():

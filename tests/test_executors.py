@@ -11,7 +11,7 @@ from five_sites import five_sites
 from numpy.testing import assert_array_equal
 
 import plait
-from plait import progress
+from plait import progress, threads
 from plait.learn.em import expectation
 from plait.learn.executors import spread
 
@@ -22,6 +22,24 @@ def test_results_are_in_order_and_progress_is_reported(executor):
     with progress.listening(lambda *report: reports.append(report)):
         assert spread(abs, [-3, 1, -2], executor, "work") == [3, 1, 2]
     assert sorted(reports) == [("work", done, 3) for done in (1, 2, 3)]
+
+
+def test_a_thread_that_only_waits_leaves_the_rest_to_the_caller(monkeypatch):
+    monkeypatch.setenv("PLAIT_THREADS", "2")
+    for name, value in {"_JUDGED_SECONDS": -1, "_REST": 1e9, "_LONGEST_REST": 600}.items():
+        monkeypatch.setattr(threads, name, value)
+    monkeypatch.setattr(threads.time, "thread_time", lambda: 0.0)
+    together = threading.Barrier(2, timeout=60)
+
+    def work(item):
+        if item < 2:
+            together.wait()
+        threading.Event().wait(0.001)
+        return threading.get_ident()
+
+    takers = spread(work, range(30))
+    assert takers[0] != takers[1]
+    assert set(takers[2:]) == {threading.get_ident()}
 
 
 @pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])

@@ -30,9 +30,13 @@ class Stacked(NamedTuple):
 def stack(data: Any, width: int | None = None) -> Stacked:
     """Accept a DataFrame (pandas or polars), a Series, an array, or a list of one of those kinds.
 
-    Nested lists are one sequence, unless they are too deep or `width`, the number of columns
-    expected, shows that each inner list is a sequence.
+    An array with three axes is a batch. Nested lists are one sequence, unless they are too deep or
+    `width`, the number of columns expected, shows that each inner list is a sequence.
     """
+    if isinstance(data, np.ndarray) and data.ndim == 3 and len(data):
+        sequences, steps, columns = data.shape
+        whole = _table(data).reshape(sequences * steps, columns)
+        return Stacked(whole, steps * np.arange(sequences + 1), None, True)
     batch = isinstance(data, Sequence) and not isinstance(data, str) and _is_batch(data, width)
     tables = data if batch else [data]
     kinds = set(map(type, tables))
@@ -56,8 +60,8 @@ def stack(data: Any, width: int | None = None) -> Stacked:
         whole = _concatenated_columns(tables)
     if whole.ndim not in (1, 2):
         raise InputError(
-            f"an array of data must be (steps, columns), not {whole.shape}; "
-            "pass a batch as a list of arrays"
+            "an array of data must be (steps, columns), or for a whole batch "
+            f"(sequences, steps, columns), not {tables[0].shape}"
         )
     return Stacked(whole[:, None] if whole.ndim == 1 else whole, _starts(tables), None, batch)
 

@@ -30,7 +30,7 @@ _MOST_ENTRIES = 2**25  # of all the matrices of a group
 _CACHED_ENTRIES = 2**17  # matrices beyond this come from slower memory
 _WINDOW_ENTRIES = 2**16  # with as many counts, they stay in the cache
 _FEW_CONTEXTS = 64  # a sloped chain with more computes each row's matrix as it goes
-_MANY_ROWS = 1000  # which outweigh the Python that each side costs
+_MANY_ROWS = 300  # which outweigh the Python that each side costs
 _SIDE_CONTEXTS = 256  # whose factors take about as long to work out as that Python
 
 

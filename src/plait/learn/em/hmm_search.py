@@ -89,7 +89,8 @@ class Search(NamedTuple):
         trial = field[0].problem
         if len(field) > 1:
             rough = self._replace(effort=_SECOND_ROUND) if trial.coded.rows < coded.rows else self
-            field = [rough._finished(found, trial.coded, coded) for found in field]
+            finish = partial(rough._finished, sample=trial.coded, coded=coded)
+            field = spread(finish, field, None, "finishing", self.executor is None)
             best = min(field, key=lambda found: found.rank)
             return best if rough is self else self.solved(best.site, coded)
         return self._finished(field[0], coded, coded)

@@ -150,7 +150,7 @@ class SequenceMixture:
         ]
         if table.codes.size >= MIXTURE_DRAWN_CELLS and table.codes.min() < 0:
             arbitrary = rng.permutation(table.sequences) % self.groups
-            drawn = _completed(problem, _given_labels(problem, arbitrary), rng)
+            drawn = _completed(problem, _given_labels(problem, arbitrary, method="fast"), rng)
         tried, executor = drawn or problem, self._executor
         field = spread(partial(_from_labels, tried, _BRIEF), guesses, executor, "trying starts")
         starts = [outcome.values for outcome in sorted(field, key=_rank)[:3]]
@@ -236,12 +236,14 @@ def _from_labels(problem: Problem, effort: Effort, labels: np.ndarray) -> Outcom
     return problem.solve(effort, _given_labels(problem, labels))
 
 
-def _given_labels(problem: Problem, labels: np.ndarray, steps: int = 3) -> Values:
+def _given_labels(
+    problem: Problem, labels: np.ndarray, steps: int = 3, method: str = "auto"
+) -> Values:
     """The rules that some steps of EM give, if each sequence's guessed group is taken as known."""
     coded, unknowns = problem.coded, problem.unknowns
     codes = coded.codes.copy()
     codes[:, -1] = labels[owners(coded.starts)]
-    known = Expectation(replace(coded, codes=codes))
+    known = Expectation(replace(coded, codes=codes), method)
     values = unknowns.start
     for _ in range(steps):
         values = Position(unknowns, known, values).improved

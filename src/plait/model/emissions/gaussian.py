@@ -100,8 +100,8 @@ class Gaussian(Family):
     @cached_property
     def _density(self) -> Density:
         if self._full:
-            i, b = np.ogrid[: self.width, : self.width]
-            bands = self._whitening[:, i, i - b]
+            i = np.arange(self.width)[:, None]
+            bands = self._whitening[:, i, i - i.T]
         else:
             bands = 1 / self._roots[..., None]
         constants = np.log(bands[..., 0] / np.sqrt(2 * np.pi))
@@ -177,9 +177,9 @@ class Gaussian(Family):
             whole, partial = whole[:0], np.r_[whole, partial]
         some = slice(None) if len(whole) == len(values) else whole
         sums = self._sums(values[some], weights[some], centres)
-        i, j = np.ogrid[: self.width, : self.width]
+        i = np.arange(self.width)[:, None]
         count, total = sums[:, :1, :1], sums[..., 1:2]
-        squares = sums[:, np.maximum(i, j), 2 + abs(i - j)]
+        squares = sums[:, np.maximum(i, i.T), 2 + abs(i - i.T)]
 
         def add(piece: slice) -> tuple[np.ndarray, ...]:
             weight = np.ascontiguousarray(weights.take(partial[piece], 0).T)

@@ -96,6 +96,20 @@ def test_stretches_that_run_side_by_side_agree_with_one_sweep(monkeypatch):
     assert_allclose(gradient(model, data, "approximate"), gradient(model, data, "exact"), atol=1e-3)
 
 
+@pytest.mark.parametrize("stay", [0.6, 0.99, 1])
+def test_a_filter_in_stretches_remembers_all_that_came_before(stay, monkeypatch):
+    monkeypatch.setattr(propagation, "_DEAR", 0)
+    monkeypatch.setattr(propagation, "_LEAST_STRETCH", 50)
+    seen = plait.Categorical([[0.6, 0.4, 0], [0.45, 0.55, 0]])
+    model = plait.HMM([0.5, 0.5], [[stay, 1 - stay], [1 - stay, stay]], seen)
+    data = model.simulate(300).to_numpy().copy()
+    found, expected = model.filter(data, **ROUGH), model.filter(data)
+    assert_allclose(found.to_numpy(), expected.to_numpy(), rtol=1e-7)
+    assert found.log_likelihood == pytest.approx(expected.log_likelihood)
+    data[200] = 2
+    assert model.log_likelihood(data, **ROUGH) == -np.inf
+
+
 def test_a_tree_of_hidden_cells_is_answered_exactly():
     rng = np.random.default_rng(0)
 

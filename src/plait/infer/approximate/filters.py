@@ -37,7 +37,7 @@ def by_propagation(job: Job, answer: Answer) -> None:
         columns = structure.site_columns(job.spec)
     method = Filter(job)
     logs, settled = method.step_logs(marginals, columns), False
-    # One sequence is propagated on one core, while the others stand idle.
+    # One sequence may be propagated on one core, while the others stand idle.
     rest = job.after(2 * (method.whole_cost + _COMPARING * marginals.size), BUDGET)
     if job.effort >= 1 and rest.left > 0 and np.isfinite(logs).all():
         logs, settled = _refine(rest, seed_for(answer), logs, marginals, columns)

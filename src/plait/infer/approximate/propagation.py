@@ -1,5 +1,7 @@
 """Belief propagation: sweeps over all rows for smoothing, and a moving window for filtering."""
 
+from collections.abc import Iterator
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -26,7 +28,10 @@ _LEAST_SWEEPS, _MOST_SWEEPS = 4, 40
 _BUDGET = 0.8 * SECOND
 _LEAST_GUIDE = -200.0  # in nats: a start may still take any status
 _DEAR = 0.05 * SECOND  # a pass that is not worth making for digits beyond the method's own error
+_LEAST_STRETCH = 500  # rows of a sequence that are filtered apart, of which a tenth are run twice
+_FORGOTTEN = 1e-8  # the relative gap between two filters' messages that counts as none
 
+Ring = tuple[np.ndarray, ...]
 NO_VECTOR, NO_MATRIX, NO_COLUMNS = np.empty(0), np.empty((0, 0)), np.empty(0, np.int64)
 
 
@@ -204,7 +209,7 @@ class Filter(_Propagation):
 
     def advance(
         self,
-        ring: tuple[np.ndarray, ...],
+        ring: Ring,
         rows: tuple[int, int],
         reports: tuple[np.ndarray, ...],
         monitor: np.ndarray,
@@ -227,14 +232,59 @@ class Filter(_Propagation):
     ) -> np.ndarray:
         """Filter every sequence, and write the hidden cells' marginals."""
         logs, cost = np.zeros(self.job.rows), self.whole_cost
-        parts = self.job.shares(cost)
+        parts, reports = self.job.shares(cost), (logs, marginals, columns)
+        count = 2 * min(self.job.rows // (2 * _LEAST_STRETCH), 2)
+        if len(parts) == 1 and cost > _DEAR and count and self._in_stretches(count, reports):
+            return logs
+        logs[:] = 0
 
         def work(part: int, monitor: np.ndarray) -> None:
             ring = new_ring(self.job.spec, self.job.spec.longest_lag)
-            self.advance(ring, parts[part], (logs, marginals, columns), monitor)
+            self.advance(ring, parts[part], reports, monitor)
 
         side_by_side(work, len(parts), cost, "filtering", self.job.rows)
         return logs
+
+    def _in_stretches(self, count: int, reports: tuple[np.ndarray, ...]) -> bool:
+        """Filter stretches side by side, each as if nothing were known before it. Then run each
+        again from its true start, until that has been forgotten. False if a row seems impossible.
+        """
+        job, cost = self.job, self.whole_cost
+        cuts = pairwise(np.linspace(0, job.rows, count + 1).astype(int).tolist())
+        pieces = [list(pairwise(_growing_cuts(*stretch))) for stretch in cuts]
+
+        def rings(part: int, ring: Ring, monitor: np.ndarray) -> Iterator[Ring]:
+            for rows in pieces[part]:
+                ring = tuple(map(np.copy, ring))
+                self.advance(ring, rows, reports, monitor)
+                yield ring
+
+        blank = new_ring(job.spec, job.spec.longest_lag)
+        guessed = side_by_side(
+            lambda part, monitor: list(rings(part, blank, monitor)),
+            count, cost, "filtering", job.rows,
+        )  # fmt: skip
+
+        def mend(_: int, monitor: np.ndarray) -> None:
+            last = guessed[0][-1]
+            for part in range(1, count):
+                for true, guess in zip(rings(part, last, monitor), guessed[part], strict=True):
+                    if forgotten := all(
+                        map(partial(np.allclose, rtol=_FORGOTTEN, atol=0), true, guess)
+                    ):
+                        break
+                last = guessed[part][-1] if forgotten else true
+
+        if possible := np.isfinite(reports[0]).all():
+            side_by_side(mend, 1, cost, "joining", job.rows)
+        return bool(possible and np.isfinite(reports[0]).all())
+
+
+def _growing_cuts(first: int, end: int) -> list[int]:
+    cuts = [first]
+    while cuts[-1] < end:
+        cuts.append(min(cuts[-1] + 16 + (cuts[-1] - first) // 2, end))
+    return cuts
 
 
 def _soonest(spec: Spec, told: np.ndarray) -> np.ndarray:
@@ -249,7 +299,7 @@ def _soonest(spec: Spec, told: np.ndarray) -> np.ndarray:
     return soonest
 
 
-def new_ring(spec: Spec, lag: int) -> tuple[np.ndarray, ...]:
+def new_ring(spec: Spec, lag: int) -> Ring:
     """A filter's beliefs, logs and messages, each with a row for each row of the ring."""
     wiring, rows = wiring_of(spec), 1 << (WINDOW + max(lag, 1) - 1).bit_length()
     statuses = np.diff(starts_of(wiring.links[:, w.SIZE])[wiring.link_starts]).reshape(-1, 2)

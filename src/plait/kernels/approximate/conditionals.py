@@ -22,7 +22,7 @@ from plait.kernels.approximate.odds import (
 from plait.kernels.approximate.wide import Wide, exp, log_of, over, plain, plus, times
 from plait.kernels.approximate.wiring import LINK_TABLE, LINK_WEIGHT, PLAIN, Wiring, source_row
 from plait.kernels.draws import next_uniform, pick
-from plait.kernels.jit import helper, inline
+from plait.kernels.jit import helper, inline, shared
 from plait.kernels.layout import HIDDEN, LAG, VARIABLE, Cells, Rules
 from plait.kernels.rules import distribution, measured_at, rule_at
 
@@ -85,11 +85,17 @@ def size_of(net: Net, variable: int) -> int:
     return len(net.binary) or net.wiring.sizes[u(variable)]
 
 
+@shared
+def _raised(probability: float, power: float) -> float:
+    """Out of the compiler's sight, which would take the power even where it is 1 and not used."""
+    return max(probability**power, _LEAST)
+
+
 @inline
 def tempered(probability: float, tempering: Tempering) -> float:
     if not probability > 0.0:
         return tempering.leak
-    return probability if tempering.power == 1.0 else max(probability**tempering.power, _LEAST)
+    return probability if tempering.power == 1.0 else _raised(probability, tempering.power)
 
 
 @inline

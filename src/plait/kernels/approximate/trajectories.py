@@ -168,8 +168,8 @@ def sum_backward(
         if i == 0:
             return
         for s in range(size):
-            fresh = 0.0
-            for b in range(size):
+            fresh, possible = 0.0, loose or s == max(chain.statuses[row - 1, variable], 0)
+            for b in range(size if possible else 0):
                 move = tempered(transitions[u(i), u(s * size + b)], tempering)
                 fresh = _join(fresh, move, backward[u(i), u(b * ages)], tempering, net.wide)
             ahead[u(s * ages)] = fresh
@@ -180,7 +180,6 @@ def sum_backward(
                     going_on = tempered(net.theta[u(at + 2 * age)], tempering)
                     older = backward[u(i), u(stays * ages + age + 1)]
                     beta = _join(beta, going_on, older, tempering, net.wide)
-                possible = loose or s == max(chain.statuses[row - 1, variable], 0)
                 ahead[u(s * ages + age)] = beta if possible else 0.0
         normalise(ahead, size * ages, net.wide)
 

@@ -228,3 +228,9 @@ def negative_links_among_sensors(rng, linked):
 @nuisance
 def people_who_differ_in_pace(rng, linked):
     return [statuses(rng, sticky(rng, 25, rate=rng.beta(1, 5)), linked) for _ in range(150)]
+
+
+@nuisance
+def a_faint_cause_of_a_few(rng, linked):
+    cause = 0.1 * remembered(rng.normal(size=(2000, 1)), 0.9) * (np.arange(8) >= 4)
+    return numbers(rng.normal(size=(2000, 8)) + cause, linked, 0.5)

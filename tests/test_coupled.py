@@ -74,6 +74,18 @@ def test_followers_of_one_status_are_linked_to_it_and_not_to_each_other(measured
     assert fit.links.source.tolist() == [0] * links
 
 
+@pytest.mark.parametrize("seed", [1, 3, 5])
+def test_a_few_restless_followers_of_an_unmeasured_status_are_not_linked(seed):
+    rng = np.random.default_rng(seed)
+    leader, statuses = (rng.random(2000) > 0.95).cumsum() % 2, np.zeros((2000, 3))
+    for step in range(1, 2000):
+        heard = np.where(rng.random(3) < 0.3, leader[step - 1], statuses[step - 1])
+        statuses[step] = np.where(rng.random(3) < 0.1, 1 - heard, heard)
+    fit = plait.fit(2.5 * statuses + rng.normal(size=statuses.shape), states=2)
+    assert fit.links.empty
+    assert len(fit.together)
+
+
 def test_statuses_may_differ_only_in_spread():
     calm = plait.HMM([0.5, 0.5], 0.02 + 0.96 * np.eye(2), {"y": Gaussian([0, 0], [1, 16])})
     fit = plait.fit(calm.simulate(2000), states=2)

@@ -3,11 +3,21 @@
 import numpy as np
 import pandas as pd
 import pytest
-from nuisances import NUISANCES, TRUE, coins, numbers, remembered, statuses, sticky
+from nuisances import (
+    NUISANCES,
+    TRUE,
+    a_faint_cause_of_a_few,
+    coins,
+    numbers,
+    remembered,
+    statuses,
+    sticky,
+)
 from planted import plant, uneven
 
 import plait
 from plait.data.tabulate import tabulate
+from plait.learn import settings
 from plait.learn.select.knowledge import knowledge_of
 from plait.learn.select.links.search import find_links
 
@@ -32,12 +42,23 @@ def linked_pairs(data, alpha=0.05):
 def test_no_nuisance_makes_links_or_hides_them():
     false, missed = {}, {}
     for name, make in NUISANCES.items():
+        if make is a_faint_cause_of_a_few:  # which is only half told from links: see the next test
+            continue
         empty, planted = (linked_pairs(make(np.random.default_rng(1000), k)) for k in (False, True))
         false[name], missed[name] = len(empty) + len(planted - TRUE), len(TRUE - planted)
     assert max(false.values()) <= 2, false
     assert sum(false.values()) <= 0.2 * 2 * len(false), false
     assert max(missed.values()) <= 1, missed
     assert sum(missed.values()) <= 3, missed
+
+
+def test_a_faint_cause_shows_in_the_pooled_footprints_of_its_sites(monkeypatch):
+    tables = [a_faint_cause_of_a_few(np.random.default_rng(s), True) for s in range(12)]
+    pooled = list(map(linked_pairs, tables))
+    monkeypatch.setattr(settings, "POOLED_FOOTPRINT", np.inf)
+    apart = list(map(linked_pairs, tables))
+    assert all(links >= TRUE for links in pooled)
+    assert sum(len(links - TRUE) for links in pooled) < 0.6 * sum(len(a - TRUE) for a in apart)
 
 
 def test_alpha_bounds_the_chance_of_any_link_in_noise():

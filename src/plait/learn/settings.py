@@ -253,6 +253,15 @@ FACTOR_SITES = 5.5
 MOST_FACTORS = 3
 FACTOR_SPAN = 8  # steps: well inside the closest knots, whose leftover it is to catch
 FOOTPRINT_RATE = 0.01  # of false footprints, each of which may cost a mutual link
+# Faint common causes. Past this normal score, a link's own footprint would stand five errors high.
+WEAK_LINK = 10.0
+# Standard errors of a lead, and of pooled footprints, that chance passes once in forty times.
+CLEAR_LEAD, POOLED_FOOTPRINT = 2.0, 2.0
+# Of the links' own scores: a cause's footprints reach about half, and noisy readings' a tenth.
+FOOTPRINT_SHARE = 0.25
+# A cause that lasts also shows between the steps of such a stretch, whose many pairs then weigh
+# about as much as the steps themselves.
+LASTING_SPAN, NEARBY_WEIGHT = 32, 0.15
 THIRD_SITES = 3  # of a site's closest partners, that are tried as the reason for its other pairs
 # A common cause explains a slope at a lag of up to that within the step, or twice that if smooth.
 FOOTPRINT_REACH = 2.0
@@ -299,6 +308,8 @@ COMMON_CAUSE_ERRORS = 5.0
 # Or the squared misses, less twice what chance gives each, add up to this. By Chernoff's bound,
 # chance does that in under one table in a thousand, however many pairs there are.
 COMMON_CAUSE_SLACK, COMMON_CAUSE_SUM = 2.0, 18.0
+# Of pooled misses. Only pairs that seem linked both ways are tried, so a one-sided 5% will do.
+POOLED_MISS = 1.64
 
 # Uneven visits
 

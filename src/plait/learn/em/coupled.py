@@ -1,6 +1,6 @@
 """A coupled HMM from nothing: the link test finds a sparse graph, and EM fits the rules on it."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from math import log
@@ -36,6 +36,7 @@ from plait.ragged import places_within
 
 _ROUGH_STEPS, _PLAIN_STEPS, _MOST_STEPS = 1, 2, 200
 _MOST_ADDED = 2  # parents of a site that the first test missed
+_COMMON_CAUSES = "hidden common causes"
 
 
 class LaggedLink(NamedTuple):
@@ -99,15 +100,32 @@ class CoupledSearch:
                 LaggedLink(k.parent.source, k.target, k.parent.lag) for k in tested
             )
             found = self._fit_links(sensors, coded, list(pairs), may_add=True)
-            if not ModelCheck(found.sites, table, self.seed).has_common_cause(found.links):
+            check = ModelCheck(found.sites, table, self.seed)
+            if not check.has_common_cause(found.links):
+                kept = self._unconfounded(found, pairs, check)
+                if len(kept) < len(found.links):
+                    found = self._fit_links(sensors, coded, kept, may_add=False)
+                    found = found._replace(allowed_for=(_COMMON_CAUSES,))
                 return found._replace(together=partial(_together, found, screen, sensors, *rest))
         screen = find_links(self._clustered(sensors, keep_numbers=True), *options)
         found = self._fit_links(
             sensors, coded, [LaggedLink(*k[:3]) for k in screen.links], may_add=False
         )
-        allowed_for = (*screen.adjustments, "hidden common causes")
+        allowed_for = (*screen.adjustments, _COMMON_CAUSES)
         together = partial(_together, found, screen, sensors, *rest)
         return found._replace(allowed_for=allowed_for, together=together)
+
+    def _unconfounded(
+        self, found: Coupled, proposed: Iterable[LaggedLink], check: ModelCheck
+    ) -> list[LaggedLink]:
+        links = [LaggedLink(*link[:3]) for link in found.links]
+        confounded = check.confounded({(k.source, k.target) for k in (*proposed, *links)})
+        return [
+            link
+            for link in links
+            if frozenset(link[:2]) not in confounded
+            or self.knowledge.required[link.target, link.source]
+        ]
 
     def _fit_links(
         self, sensors: dict[int, Sensor], coded: Coded, candidates: list[LaggedLink], may_add: bool

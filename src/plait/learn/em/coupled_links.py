@@ -20,7 +20,13 @@ from plait.data.coded import Coded
 from plait.data.coding import blank
 from plait.infer.simulation import draw_unknown
 from plait.learn import settings
-from plait.learn.select.links.confounding import CorrelatedPair
+from plait.learn.select.links.confounding import (
+    CorrelatedPair,
+    Pair,
+    among_mutual,
+    lasting_footprint,
+    with_neighbours,
+)
 from plait.learn.select.links.search import Link
 from plait.learn.select.links.strength import Effect, LinkEstimate
 from plait.model.lower import lower
@@ -180,6 +186,23 @@ class ModelCheck:
                 return True
         return False
 
+    def confounded(self, ends: set[tuple[int, int]]) -> set[Pair]:
+        """The pairs that, with those that share a site, leave more footprint than the draws do."""
+        misses = {}
+        for pair in among_mutual(
+            {frozenset(pair) for pair in ends if {*pair} <= self._measured}, ends
+        ):
+            (real, slope, _), (drawn, _, _) = (
+                _residuals(c[sorted(pair)], s) for c, s in self._sides
+            )
+            seen, expected = (lasting_footprint(*errors[:, None]) for errors in (real, drawn))
+            misses[pair] = np.array([1, np.sign(slope) * (seen - expected / _COPIES**0.5)])
+        return {
+            pair
+            for pair, (count, total) in with_neighbours(misses).items()
+            if total > settings.POOLED_MISS * np.sqrt(count * (1 + 1 / _COPIES))
+        }
+
     def explains(self, pair: CorrelatedPair, cuts: Mapping[int, np.ndarray]) -> bool:
         """Whether most of it is expected, as when both ends hear one parent that is seen dimly."""
 
@@ -192,14 +215,23 @@ class ModelCheck:
         return errors < settings.NORMAL_95 or abs(seen - expected) < abs(expected)
 
 
-def _within_step(pair: Sequence[np.ndarray], starts: np.ndarray) -> tuple[float, int]:
-    """Fisher's z of two columns' correlation given their last values, and its number of rows."""
+def _residuals(pair: Iterable[np.ndarray], starts: np.ndarray) -> tuple[np.ndarray, float, int]:
+    """Of two columns given their last values, in the rows that have all four; the sum of each
+    one's slope on the other; and the number of those rows."""
     a, b = pair
     values = np.array([a[1:], b[1:], a[:-1], b[:-1]])
     values[:, starts[1:-1] - 1] = np.nan
     values = values[:, ~np.isnan(values).any(0)]
     if values.shape[1] < settings.FEWEST_ROWS:
-        return 0.0, 0
-    precision = np.linalg.pinv(np.cov(values / (values.std(1, keepdims=True) + 1e-300)))
-    correlation = -precision[0, 1] / (np.sqrt(precision[0, 0] * precision[1, 1]) + 1e-300)
-    return float(np.arctanh(np.clip(correlation, -0.999, 0.999))), values.shape[1]
+        return np.zeros((2, 1)), 0.0, 0
+    values -= values.mean(1, keepdims=True)
+    values /= values.std(1, keepdims=True) + 1e-300
+    slopes = np.linalg.lstsq(values[2:].T, values[:2].T)[0]
+    return values[:2] - slopes.T @ values[2:], slopes[0, 1] + slopes[1, 0], values.shape[1]
+
+
+def _within_step(pair: Sequence[np.ndarray], starts: np.ndarray) -> tuple[float, int]:
+    """Fisher's z of two columns' correlation given their last values, and its number of rows."""
+    (a, b), _, rows = _residuals(pair, starts)
+    correlation = a @ b / (np.sqrt((a @ a) * (b @ b)) + 1e-9)
+    return float(np.arctanh(np.clip(correlation, -0.999, 0.999))), rows

@@ -5,10 +5,10 @@ sensor of what moves them both seems to lead the noisier, and a link must show m
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from functools import cache
 from itertools import compress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import chdtrc, ndtr, ndtri, stdtr
@@ -20,6 +20,8 @@ from plait.learn.regression.screening import principal_axes
 from plait.learn.select.links.granger import Tested
 from plait.learn.select.links.series import Coding, Series
 from plait.ragged import starts_of
+
+Pair = frozenset[int]
 
 
 class CorrelatedPair(NamedTuple):
@@ -124,10 +126,11 @@ def guarded_p_values(
     present = discoveries(chance, len(chance), settings.FOOTPRINT_RATE, dependent=False)
     factors = _common_factors(series, residuals) if footprints else None
     suppressors = _suppressors(links, residuals)
+    doubted = suppressors | _faintly_confounded(series, links, residuals)
     with_footprint = [
         at
         for at, confounded in zip(footprints, present, strict=True)
-        if confounded or at in suppressors or (factors and factors.join(*links[at].ends))
+        if confounded or at in doubted or (factors and factors.join(*links[at].ends))
     ]
     specific = _specific_leads(series, [links[at] for at in with_footprint], factors)
     statistics = {(*link.ends, link.parent.lag): link.statistic for link in links}
@@ -143,6 +146,65 @@ def guarded_p_values(
             scores.append((1 - reach * abs(ratio)) / np.sqrt(variance))
         p_values[at] = max(link.p_value, chdtrc(link.direction.size, max(scores) ** 2))
     return p_values
+
+
+def _faintly_confounded(
+    series: Series, links: Sequence[Tested], residuals: Mapping[int, np.ndarray]
+) -> set[int]:
+    """The weak links with no clear direction whose footprints show once they are pooled.
+
+    A faint cause that lasts makes such links both ways among its sites, and leaves too little in
+    any one pair. So each is judged together with the others that share one of its ends.
+    """
+    if series.steps < settings.LASTING_SPAN:  # it is then a sequence's level, in the baseline
+        return set()
+    rising = sorted(enumerate(links), key=lambda entry: entry[1].statistic)
+    sizes = {link.ends: link.statistic**0.5 for _, link in rising}
+
+    def is_vague(link: Tested) -> bool:
+        reverse = max(sizes.get(link.ends[::-1], 0), settings.CLEAR_LEAD)
+        if link.statistic**0.5 > min(reverse + settings.CLEAR_LEAD, settings.WEAK_LINK):
+            return False
+        return _lead(series, link, *map(series.columns, link.ends)).score(0) < settings.CLEAR_LEAD
+
+    pairs = {at: frozenset(k.ends) for at, k in rising if k.ends[0] in residuals and is_vague(k)}
+    by_pair = {}
+    for pair, link in {pair: links[at] for at, pair in pairs.items()}.items():  # its strongest
+        sources = residuals[link.parent.source][: len(link.direction)]
+        pulls = link.direction.T.astype(np.float32) @ sources
+        score = lasting_footprint(pulls, residuals[link.target][: len(pulls)])
+        by_pair[pair] = np.array([1, score, score * link.statistic**0.5, link.statistic])
+    shown = {
+        pair
+        for pair, (count, scores, products, squares) in with_neighbours(by_pair).items()
+        if scores > settings.POOLED_FOOTPRINT * count**0.5
+        and products > settings.FOOTPRINT_SHARE * squares
+    }
+    shown = among_mutual(shown, sizes)
+    return {at for at, pair in pairs.items() if pair in shown}
+
+
+def among_mutual(pairs: set[Pair], ends: Container[tuple[int, int]]) -> set[Pair]:
+    """The pairs each of whose sites is in one of them that has links both ways."""
+    sites = {site for a, b in pairs if (a, b) in ends and (b, a) in ends for site in (a, b)}
+    return {pair for pair in pairs if pair <= sites}
+
+
+def with_neighbours(by_pair: Mapping[Pair, np.ndarray]) -> dict[Pair, np.ndarray]:
+    """Each pair's values, plus those of all the pairs that share a site with it."""
+    by_site: dict[int, Any] = defaultdict(float)
+    for pair, values in by_pair.items():
+        for site in pair:
+            by_site[site] += values
+    return {pair: sum(map(by_site.__getitem__, pair), -own) for pair, own in by_pair.items()}
+
+
+def lasting_footprint(pulls: np.ndarray, target: np.ndarray) -> float:
+    """A normal score of two residuals' correlation, within the step and within a few steps."""
+    firsts = np.arange(0, target.shape[1], settings.LASTING_SPAN)
+    same, early, late = np.add.reduceat([pulls * target, pulls, target], firsts, 2, np.float64)
+    terms = (same + settings.NEARBY_WEIGHT * early * late).sum(0)
+    return float(terms.sum() / np.sqrt(terms @ terms + 1e-30))
 
 
 def _suppressors(links: Sequence[Tested], residuals: Mapping[int, np.ndarray]) -> set[int]:

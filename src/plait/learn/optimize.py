@@ -16,20 +16,30 @@ def dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 class InverseHessian:
-    """The L-BFGS estimate of an inverse Hessian. Leading axes are independent problems."""
+    """The L-BFGS estimate of an inverse Hessian. Leading axes are independent problems.
 
-    def __init__(self, memory: int) -> None:
+    So are the `parts` of one vector, which label its entries from 0.
+    """
+
+    def __init__(self, memory: int, parts: np.ndarray | None = None) -> None:
+        self._parts = parts
         self._pairs: deque[tuple[np.ndarray, np.ndarray, np.ndarray]] = deque(maxlen=memory)
 
     def __len__(self) -> int:
         return len(self._pairs)
+
+    def _dot(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """Of each problem, in a shape that broadcasts to its entries."""
+        if self._parts is None:
+            return dot(a, b)[..., None]
+        return np.bincount(self._parts, a * b)[self._parts]
 
     def clear(self) -> None:
         self._pairs.clear()
 
     def update(self, step: np.ndarray, change: np.ndarray) -> None:
         """Learn from a step and the change that it made in the gradient of the loss."""
-        curvature = dot(step, change)[..., None]
+        curvature = self._dot(step, change)
         if (convex := curvature > np.finfo(curvature.dtype).tiny ** 0.5).any():
             self._pairs.append((step, change, 1 / np.where(convex, curvature, np.inf)))
 
@@ -43,15 +53,15 @@ class InverseHessian:
         """
         rest, shares = vector.copy(), []
         for step, change, inverse in reversed(self._pairs):
-            shares.append(inverse * dot(step, rest)[..., None])
+            shares.append(inverse * self._dot(step, rest))
             rest -= shares[-1] * change
         result = precondition(rest)
         if max_stretch > 1 and self._pairs:
             _, change, inverse = self._pairs[-1]
-            ratio = inverse * dot(change, precondition(change))[..., None]
+            ratio = inverse * self._dot(change, precondition(change))
             result = result / np.where(inverse > 0, ratio.clip(1 / max_stretch, 1), 1)
         for (step, change, inverse), share in zip(self._pairs, reversed(shares), strict=True):
-            result = result + (share - inverse * dot(change, result)[..., None]) * step
+            result = result + (share - inverse * self._dot(change, result)) * step
         return result
 
 

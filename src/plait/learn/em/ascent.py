@@ -8,8 +8,10 @@ from functools import cached_property
 
 import numpy as np
 
+from plait.data.coded import Coded
 from plait.learn.em.expectation import EStep
 from plait.learn.em.ridges import Ridges
+from plait.learn.em.separation import separation
 from plait.learn.em.unknowns import Unknowns, Values
 from plait.learn.optimize import InverseHessian, dot
 from plait.model.emissions.coordinates import Slope, joined_slopes, split
@@ -65,17 +67,36 @@ class Position:
 
 
 class Ascent:
-    """`step()` rises, until it finds that less than `tol` is left to gain."""
+    """`step()` rises, until it finds that less than `tol` is left to gain.
 
-    def __init__(self, here: Position, tol: float, plain_steps: int, rough: bool = False) -> None:
+    If given data in which the sites hardly bear on one another's numbers, it learns each one's
+    curvature `apart`, so that many sites take hardly more steps than one.
+    """
+
+    def __init__(
+        self,
+        here: Position,
+        tol: float,
+        plain_steps: int,
+        rough: bool = False,
+        apart: Coded | None = None,
+    ) -> None:
         self.here = here
         self.history: list[float] = []
         self.stopped = self.converged = False
         self._tol, self._plain_steps, self._rough = tol, plain_steps, rough
-        memory = np.clip(_MEMORY_NUMBERS // len(here.expected.counts), 4, _MEMORY)
-        self._inverse_hessian = InverseHessian(int(memory))
-        self._small_gains, self._early = 0, True
+        self._small_gains, self._early, self._apart = 0, True, apart
         self._ridges = Ridges(here.unknowns, here.expected)
+
+    @cached_property
+    def _inverse_hessian(self) -> InverseHessian:
+        here = self.here
+        memory = int(np.clip(_MEMORY_NUMBERS // len(here.expected.counts), 4, _MEMORY))
+        if self._apart is None:
+            return InverseHessian(memory)
+        found = separation(here.unknowns, self._apart)
+        sites = map(np.resize, found.sites, [len(slope.point) for slope in here.slopes])
+        return InverseHessian(memory, found.tied[np.concatenate(list(sites))])
 
     @property
     def _negligible(self) -> float:

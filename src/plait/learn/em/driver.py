@@ -13,6 +13,7 @@ from plait.data.coded import Coded
 from plait.infer.engine import infer
 from plait.learn.em.ascent import Ascent, Position
 from plait.learn.em.expectation import Expectation
+from plait.learn.em.pieces import Logits
 from plait.learn.em.stochastic import Walk, rounds
 from plait.learn.em.unknowns import Unknowns, Values
 from plait.learn.executors import spread
@@ -76,9 +77,13 @@ def _improved(
         infer(unknowns.filled(start), coded, Verb.COUNTS, effort.method)
     if effort.tol is None:
         return _plain(here, effort.max_iter)
-    patient = effort.patient and here.expected.exact
+    # Where every site is seen in most rows, the start does not choose among maxima.
+    seen = (coded.codes < 0).mean(0).max() <= 0.5
+    patient = effort.patient and here.expected.exact and not seen
     plain_steps = min(_PATIENT, effort.max_iter // 4) if patient else _HASTY
-    ascent = Ascent(here, effort.tol, plain_steps, effort.rough)
+    # The M-step of probabilities is then nearly Newton's, but that of logits is far from it.
+    apart = seen and any(isinstance(piece, Logits) for piece in unknowns.pieces)
+    ascent = Ascent(here, effort.tol, plain_steps, effort.rough, coded if apart else None)
     del here  # its marginals are as large as the data
     while len(ascent.history) < effort.max_iter and not (ascent.stopped or walk.sampled):
         ascent.step()

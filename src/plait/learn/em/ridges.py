@@ -10,7 +10,8 @@ from plait.learn.em.expectation import Expected
 from plait.learn.em.unknowns import Unknowns, Values, link_columns
 from plait.ragged import owners, starts_of
 
-_MOST_SWEEPS = 50
+_SWEEPS = 6, 50  # at least and at most; each EM step goes on from where the last left off
+_WORK = 1_000_000  # entries in all sweeps, which take about as long as an E-step
 _SETTLED = 1e-4  # the largest relative change of a number in a sweep
 
 
@@ -47,7 +48,7 @@ class Ridges:
         value, cases, column, status = values[0].copy(), self._cases, self._column, self._status
         weights = value[self._weights]
         products = value[self._entries] * weights[self._link]
-        for _ in range(_MOST_SWEEPS):
+        for _ in range(np.clip(_WORK // len(products), *_SWEEPS)):
             pulls = cases / products
             gradient = np.bincount(column, pulls) - (self._link_cases / weights)[self._column_link]
             ease = 1 / np.bincount(column, pulls / products)

@@ -110,6 +110,21 @@ def test_a_filter_in_stretches_remembers_all_that_came_before(stay, monkeypatch)
     assert model.log_likelihood(data, **ROUGH) == -np.inf
 
 
+@settings(max_examples=12)
+@given(seeds)
+def test_any_network_is_filtered_in_stretches_as_in_one_run(seed):
+    rng = np.random.default_rng(seed)
+    model = brute.random_network(rng, 3, ("influence", "table", "switch", "emission", "duration"))
+    data = brute.random_data(rng, model, 260)
+    whole = model.filter(data, **ROUGH)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(propagation, "_DEAR", 0)
+        patch.setattr(propagation, "_LEAST_STRETCH", 65)
+        found = model.filter(data, **ROUGH)
+    assert_allclose(found.to_numpy(), whole.to_numpy(), atol=1e-6)
+    assert found.log_likelihood == pytest.approx(whole.log_likelihood)
+
+
 def test_a_tree_of_hidden_cells_is_answered_exactly():
     rng = np.random.default_rng(0)
 

@@ -29,6 +29,7 @@ _BUDGET = 0.8 * SECOND
 _LEAST_GUIDE = -200.0  # in nats: a start may still take any status
 _DEAR = 0.05 * SECOND  # a pass that is not worth making for digits beyond the method's own error
 _LEAST_STRETCH = 500  # rows of a sequence that are filtered apart, of which a tenth are run twice
+_KEPT_RING = 1 << 21  # bytes of its messages, of which some fifty copies are then kept
 _FORGOTTEN = 1e-8  # the relative gap between two filters' messages that counts as none
 
 Ring = tuple[np.ndarray, ...]
@@ -247,9 +248,14 @@ class Filter(_Propagation):
 
     def _in_stretches(self, count: int, reports: tuple[np.ndarray, ...]) -> bool:
         """Filter stretches side by side, each as if nothing were known before it. Then run each
-        again from its true start, until that has been forgotten. False if a row seems impossible.
+        again from its true start, until that has been forgotten.
+
+        False if that would not pay, or if a row seems impossible.
         """
         job, cost = self.job, self.whole_cost
+        blank = new_ring(job.spec, job.spec.longest_lag)
+        if blank[-1].nbytes > _KEPT_RING or 8 * len(blank[-1]) > job.rows / count:
+            return False
         cuts = pairwise(np.linspace(0, job.rows, count + 1).astype(int).tolist())
         pieces = [list(pairwise(_growing_cuts(*stretch))) for stretch in cuts]
 
@@ -259,7 +265,6 @@ class Filter(_Propagation):
                 self.advance(ring, rows, reports, monitor)
                 yield ring
 
-        blank = new_ring(job.spec, job.spec.longest_lag)
         guessed = side_by_side(
             lambda part, monitor: list(rings(part, blank, monitor)),
             count, cost, "filtering", job.rows,

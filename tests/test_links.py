@@ -61,6 +61,25 @@ def test_a_faint_cause_shows_in_the_pooled_footprints_of_its_sites(monkeypatch):
     assert sum(len(links - TRUE) for links in pooled) < 0.6 * sum(len(a - TRUE) for a in apart)
 
 
+def test_a_status_that_all_sites_have_at_once_hides_no_link(rng):
+    table = statuses(rng, sticky(rng, 2500), True)
+    closed = np.convolve(rng.random(2500) < 0.01, np.ones(12))[:2500] > 0
+    table.loc[closed] = "closed"
+    fit = plait.fit(table)
+    assert pairs(fit) == TRUE
+    assert "all sites are 'closed'" in fit.notes[0]
+    assert fit.link_model.predict(table)["b"]["closed"][1:][closed[:-1]].min() > 0.85
+    named = plait.fit(table, hidden={"hours": 2})
+    assert ("hours", "h") in pairs(named)
+    assert "hours" in named.link_model["h"].rule.parents
+
+
+def test_sites_that_nearly_always_agree_are_not_taken_for_shut(rng):
+    leader = np.cumsum(rng.random(3001) < 0.03) % 3
+    table = pd.DataFrame({"a": leader[1:], "b": leader[:-1]}).map("xyz".__getitem__)
+    assert linked_pairs(table) == {("a", "b")}
+
+
 def test_alpha_bounds_the_chance_of_any_link_in_noise():
     tables = [sticky(np.random.default_rng(seed), 400, 4, 0.2) for seed in range(60)]
     strict, loose = ([bool(linked_pairs(t, alpha)) for t in tables] for alpha in (0.05, 0.6))

@@ -262,6 +262,7 @@ FOOTPRINT_SHARE = 0.25
 # A cause that lasts also shows between the steps of such a stretch, whose many pairs then weigh
 # about as much as the steps themselves.
 LASTING_SPAN, NEARBY_WEIGHT = 32, 0.15
+SHUTDOWN_SHARE = 0.9  # of a status's cells, in rows where all have it: a few sites may be late
 THIRD_SITES = 3  # of a site's closest partners, that are tried as the reason for its other pairs
 # A common cause explains a slope at a lag of up to that within the step, or twice that if smooth.
 FOOTPRINT_REACH = 2.0

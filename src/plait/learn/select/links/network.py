@@ -58,12 +58,18 @@ def _rule(
     schema, codes = history.table.schema, history.codes(site)
     name, size = schema.sites[site], history.size(site)
     rows = np.flatnonzero((codes >= 0) & (np.roll(codes, 1) >= 0) & (history.positions > 0))
-    unexplained, parents = np.eye(size)[codes[rows]], {}
+    outcomes = np.eye(size)[codes[rows]]
+    unexplained, parents = outcomes.copy(), {}
     for link, effect in links.items():
         decided = (effect.cells - effect.cells.min(1, keepdims=True)).T + 1e-12
         matrix = decided / decided.sum(1, keepdims=True)
         earlier = rows - np.minimum(history.positions[rows], link.lag)
-        unexplained -= link.strength * beliefs[link.source][:, earlier].T @ matrix
+        heard = beliefs[link.source][:, earlier]
+        # The test reads no shutdown, so what follows one is counted.
+        unread = np.flatnonzero(effect.shares == 0)
+        after = heard[unread] @ outcomes + frequencies(codes, size)
+        matrix[unread] = after / after.sum(1, keepdims=True)
+        unexplained -= link.strength * heard.T @ matrix
         parent = names[link.source] if link.lag == 1 else (names[link.source], link.lag)
         parents[parent] = link.strength, matrix
     counts = np.maximum(np.eye(size)[codes[rows - 1]].T @ unexplained, 0) + frequencies(codes, size)

@@ -17,6 +17,7 @@ from plait.learn.select.links.confounding import CorrelatedPair, guarded_p_value
 from plait.learn.select.links.granger import TargetRegression, Tested, tested
 from plait.learn.select.links.series import Coding, Series, shared_baseline
 from plait.learn.select.links.shortlist import Candidates, shortlists
+from plait.learn.select.links.shutdowns import without_shutdowns
 from plait.learn.select.links.strength import Effect
 from plait.threads import serial_blas
 
@@ -43,7 +44,7 @@ class TestedLinks:
     codings: list[Coding]
     outcomes: dict[int, TargetRegression]
     effects: dict[Link, Effect]
-    adjustments: list[str]  # the terms of the baseline
+    adjustments: list[str]  # the terms of the baseline, and any shutdowns
     horizon: int  # how far back links were searched
     lags: int  # how far back one could be reported
     alpha: float
@@ -76,6 +77,7 @@ def find_links(
         lags: How far back a link may reach. With None, the data chooses.
         latent: For each hidden site, its `(targets, statuses, rows)` distribution a step before.
     """
+    table, shutdowns = (table, []) if latent else without_shutdowns(table)
     with serial_blas():
         series = Series.of(table)
         horizon = lags or _horizon(series)
@@ -91,6 +93,7 @@ def find_links(
         reach, passing = _passing(candidates, links, p_values, alpha)
         effects = _effects(list(compress(links, passing)), p_values[passing], seed)
     adjustments = [term.name for term in candidates.series.baseline.terms]
+    adjustments += [f"the steps at which all sites are {status!r}" for status in shutdowns]
     return TestedLinks(series.codings, outcomes, effects, adjustments, horizon, reach, alpha)
 
 

@@ -274,3 +274,18 @@ def test_impossible_data_is_refused():
 def test_bad_options(options, message):
     with pytest.raises(plait.InputError, match=message):
         five_sites().fit(five_sites().simulate(5), **options)
+
+
+def test_many_logistic_sites_reach_their_maxima_in_few_steps():
+    def network(scale):
+        effects = scale * np.random.default_rng(0).normal(size=(12, 3, 2, 2))
+        rules = [{(i + j) % 12: e for j, e in enumerate(own)} for i, own in enumerate(effects)]
+        return Network({i: Site(2, Logistic([0, 0], rule)) for i, rule in enumerate(rules)})
+
+    data = network(1).simulate(3000)
+    fit = network(0).fit(data)
+    assert fit.converged and len(fit.history) < 40
+    # At a maximum, each parent's status is followed by as many 1s as are predicted.
+    errors = data.to_numpy()[1:] - fit.model.predict(data).to_numpy()[1:, :, 1]
+    for shift in range(3):
+        assert_allclose((errors * np.roll(data.to_numpy()[:-1], -shift, 1)).sum(0), 0, atol=0.05)

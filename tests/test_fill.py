@@ -11,6 +11,7 @@ from scipy.signal import lfilter
 import plait
 from plait.api.filling import learn_fill
 from plait.data.columns import default_cut
+from plait.learn.select.impute import draft
 from plait.learn.select.impute.holes import deal_folds
 from plait.learn.select.impute.scores import choose_transform
 
@@ -417,3 +418,24 @@ def test_columns_that_move_together_are_not_counted_twice():
     beliefs = plait.fill(table.mask(hidden))["LGA"][hidden["LGA"]]
     truth = beliefs.columns.get_indexer(table["LGA"][hidden["LGA"]])
     assert -np.log(beliefs.to_numpy()[np.arange(len(truth)), truth]).mean() < 0.35
+
+
+@pytest.mark.parametrize("rows", [8, 50])
+def test_relevance_is_the_same_with_more_series_than_rows(rows):
+    series = np.random.default_rng(rows).normal(size=(20, rows)).astype(np.float32)
+    expected = np.zeros((20, 20))
+    for values in series.astype(float), np.diff(series.astype(float)):
+        units = values / np.linalg.norm(values, axis=1, keepdims=True)
+        precision = np.linalg.inv(units @ units.T + 0.05 * np.eye(20))
+        expected += (
+            precision**2 / np.outer(*[precision.diagonal()] * 2) + (units @ units.T) ** 2 / 4
+        )
+    np.testing.assert_allclose(draft.relevance(series), expected, atol=1e-4)
+
+
+def test_groups_shrink_only_where_holes_make_them_dear():
+    chances = np.random.default_rng(0).random((120, 3000))
+    sizes = [
+        draft._group_size(np.where(chances < share, np.nan, 0), 2, 90_000) for share in (0.2, 0.8)
+    ]
+    assert sizes == [40, 17]

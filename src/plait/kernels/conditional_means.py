@@ -82,7 +82,6 @@ def _next_runs(
 @inline
 def _less_dot(room: np.ndarray, at: int, first: int, second: int, apart: int, count: int) -> None:
     """From the entry `at` subtract the products of two runs, the second's entries `apart`."""
-    keep_compact()
     total = wide(0.0)
     for k in range(count):
         other = load_like(total, room, (second + k * apart) * WIDTH)
@@ -149,6 +148,7 @@ def _predict(
     runs: np.ndarray,
     room: np.ndarray,
 ) -> None:
+    keep_compact()
     width, end = values.shape[1], 0
     while end < len(rows):
         end, n, longest = _next_runs(values, rows, end, holes, runs), 0, 0

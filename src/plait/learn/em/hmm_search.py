@@ -90,7 +90,8 @@ class Search(NamedTuple):
         if len(field) > 1:
             rough = self._replace(effort=_SECOND_ROUND) if trial.coded.rows < coded.rows else self
             finish = partial(rough._finished, sample=trial.coded, coded=coded)
-            field = spread(finish, field, None, "finishing", self.executor is None)
+            threaded = self.executor is None and (_is_large(trial) or bool(self.extras.duration))
+            field = spread(finish, field, None, "finishing", threaded)
             best = min(field, key=lambda found: found.rank)
             return best if rough is self else self.solved(best.site, coded)
         return self._finished(field[0], coded, coded)
@@ -116,9 +117,7 @@ class Search(NamedTuple):
         return _ranked(trial, self._each(guesses.run, starts, trial, "trying starts"))
 
     def _each(self, work: Any, items: Sequence[Any], trial: Problem, task: str) -> list[Outcome]:
-        width = sum(channel.family.width for channel in trial.unknowns.spec.channels)
-        threaded = trial.coded.rows * max(width / 4, 1) >= _THREAD_ROWS
-        return spread(work, items, self.executor, task, threaded)
+        return spread(work, items, self.executor, task, _is_large(trial))
 
     def _agreed(self, trial: Problem) -> list[Candidate] | None:
         """The best maximum of a few waves of starts, once as many as one wave have reached it."""
@@ -171,6 +170,11 @@ class Search(NamedTuple):
         problem = problem.possible() if site.duration is not None else problem
         outcome = problem.solve(self.effort, executor=self.executor)
         return Candidate(*problem.unbound(outcome, self.effort, self.executor))
+
+
+def _is_large(trial: Problem) -> bool:
+    width = sum(channel.family.width for channel in trial.unknowns.spec.channels)
+    return trial.coded.rows * max(width / 4, 1) >= _THREAD_ROWS
 
 
 def _log_likelihood(site: Site, coded: Coded) -> float:

@@ -125,6 +125,24 @@ def test_any_network_is_filtered_in_stretches_as_in_one_run(seed):
     assert found.log_likelihood == pytest.approx(whole.log_likelihood)
 
 
+@pytest.mark.parametrize("sizes", [(8, 8), (9, 14), (11, 3), (2, 13)])
+def test_links_with_many_statuses_pass_exact_messages_along_a_tree(sizes):
+    rng, (k, m) = np.random.default_rng(sizes), sizes
+    own, heard = rng.dirichlet(np.ones(k), k), rng.dirichlet(np.ones(m), k)
+    seen = {"y": plait.Gaussian(np.arange(m), np.ones(m))}
+    model = plait.Network(
+        {
+            "a": plait.Site(k, plait.Influence({"a": (1, own)})),
+            "b": plait.Site(m, plait.Influence({"a": (1, heard)}), emission=seen),
+        }
+    )
+    data = model.simulate(8)[["y"]]
+    assert_allclose(
+        model.smooth(data, **ROUGH).to_numpy(), model.smooth(data).to_numpy(), atol=1e-5
+    )
+    assert_allclose(gradient(model, data, "approximate"), gradient(model, data, "exact"), atol=1e-3)
+
+
 def test_a_tree_of_hidden_cells_is_answered_exactly():
     rng = np.random.default_rng(0)
 

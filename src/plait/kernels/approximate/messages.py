@@ -4,7 +4,7 @@ A parent's message is the mass of the terms that read it, by its status, plus th
 others. So a rule of many terms costs their sum, never the product of its parents' sizes.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,17 @@ from plait.kernels.approximate.wiring import (
 )
 from plait.kernels.jit import helper, inline
 from plait.kernels.layout import END_READ, FIRST_READ, GUARD, SLOT, STRIDE, TABLE, WEIGHT, Rules
-from plait.kernels.lowlevel.simd import LANES, fma, load, load_first, splat, store
+from plait.kernels.lowlevel.simd import (
+    LANES,
+    fma,
+    load,
+    load_first,
+    splat,
+    splat_lane,
+    store,
+    store_first,
+)
+from plait.kernels.lowlevel.wide import transposed
 
 u = np.uint64
 
@@ -56,6 +66,54 @@ def _span(scratch: Scratch) -> tuple[int, int]:
 
 
 @inline
+def _in_vectors(scratch: Scratch) -> bool:
+    """Whether a link's whole matrix is needed, and is wide enough to fill vectors."""
+    low, high = _span(scratch)
+    return scratch.wide is None and high - low >= 2 * LANES
+
+
+@inline
+def _four_rows(theta: np.ndarray, table: int, size: int, a: int, rows: int, b: int) -> Any:
+    """From column `b` on, with zeros beyond the matrix's width and its last row beyond its end."""
+    last, at = rows - 1, table + b
+    return (
+        load_first(theta, at + a * size, size - b, 0.0),
+        load_first(theta, at + min(a + 1, last) * size, size - b, 0.0),
+        load_first(theta, at + min(a + 2, last) * size, size - b, 0.0),
+        load_first(theta, at + min(a + 3, last) * size, size - b, 0.0),
+    )
+
+
+@helper
+def _push_matrix(
+    theta: np.ndarray, table: int, size: int, weight: float, slot: int, scratch: Scratch
+) -> None:
+    rows, at = scratch.widths[slot], scratch.offsets[slot]
+    for a in range(0, rows, LANES):
+        shares = splat(weight) * load_first(scratch.cavities, at + a, rows - a, 0.0)
+        p, q = splat_lane(shares, 0), splat_lane(shares, 1)
+        r, s = splat_lane(shares, 2), splat_lane(shares, 3)
+        for b in range(0, size, LANES):
+            w, x, y, z = _four_rows(theta, table, size, a, rows, b)
+            part = fma(p, w, fma(q, x, fma(r, y, s * z)))
+            store(scratch.prior, b, load(scratch.prior, b) + part)
+
+
+@helper
+def _weigh_matrix(theta: np.ndarray, table: int, size: int, slot: int, scratch: Scratch) -> None:
+    """Each row times the evidence, into the slot's place in `outgoing`."""
+    rows, at = scratch.widths[slot], scratch.offsets[slot]
+    for a in range(0, rows, LANES):
+        p = q = r = s = splat(0.0)
+        for b in range(0, size, LANES):
+            w, x, y, z = _four_rows(theta, table, size, a, rows, b)
+            told = load_first(scratch.evidence, b, size - b, 0.0)
+            p, q, r, s = fma(told, w, p), fma(told, x, q), fma(told, y, r), fma(told, z, s)
+        p, q, r, s = transposed(p, q, r, s)
+        store_first(scratch.outgoing, at + a, rows - a, (p + q) + (r + s))
+
+
+@inline
 def push_links(
     links: np.ndarray, first: int, end: int, theta: np.ndarray, size: int, scratch: Scratch
 ) -> None:
@@ -67,6 +125,9 @@ def push_links(
             for b in range(low, high):
                 part = times(weight, theta[u(table + status * size + b)], wide)
                 prior[u(b)] = plus(prior[u(b)], part, wide)
+            continue
+        if _in_vectors(scratch):
+            _push_matrix(theta, table, size, weight, slot, scratch)
             continue
         for a in range(len(scratch.statuses) or scratch.widths[slot]):
             share = times(weight, scratch.cavities[u(scratch.offsets[slot] + a)], wide)
@@ -90,11 +151,16 @@ def pull_links(
     for k in range(first, end):
         slot, table = u(k - first), links[u(k), LINK_TABLE]
         weight, status = theta[u(links[u(k), LINK_WEIGHT])], scratch.status[slot]
-        mass, to = 0.0, scratch.offsets[slot]
+        mass, to, weighed = 0.0, scratch.offsets[slot], status < 0 and _in_vectors(scratch)
+        if weighed:
+            _weigh_matrix(theta, table, size, slot, scratch)
         for a in range((len(scratch.statuses) or scratch.widths[slot]) if status < 0 else 1):
             at = table + (a if status < 0 else status) * size
             cavity = scratch.cavities[u(to + a)] if status < 0 else 1.0
-            value = _weigh_row(theta, at, scratch.evidence, low, high, wide)
+            if weighed:
+                value = scratch.outgoing[u(to + a)]
+            else:
+                value = _weigh_row(theta, at, scratch.evidence, low, high, wide)
             if per_count:
                 share = times(times(weight, cavity, wide), per_count, wide)
                 for b in range(low, high):

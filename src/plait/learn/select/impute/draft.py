@@ -46,7 +46,10 @@ def make_draft(
 ) -> Draft:
     """For the `(series, rows)` scores of a table of so many `cells`, and their folds, of which
     the first `count` are used."""
-    groups = _groups(scores, _group_size(scores, lags or _LAGS[0], cells))
+    size = _group_size(scores, lags or _LAGS[0], cells)
+    if size < min(len(scores), _GROUP):  # what smaller groups save is not spent on more lags
+        lags = lags or _LAGS[0]
+    groups = _groups(scores, size)
     work = partial(_completions, count, calendar.T, positions, lags)
     items = [(scores[group].T.copy(), folds[group].T) for group in groups]
     if len(items) == 1:

@@ -95,8 +95,7 @@ class Ascent:
         if self._apart is None:
             return InverseHessian(memory)
         found = separation(here.unknowns, self._apart)
-        sites = map(np.resize, found.sites, [len(slope.point) for slope in here.slopes])
-        return InverseHessian(memory, found.tied[np.concatenate(list(sites))])
+        return InverseHessian(memory, found.tied[found.coordinate_sites(here.slopes)])
 
     @property
     def _negligible(self) -> float:

@@ -119,8 +119,7 @@ def _errors(here: Position, listing: Listing, coded: Coded) -> np.ndarray:
     unknowns, step, apart = here.unknowns, _step(coded), separation(here.unknowns, coded)
     blocks = list(map(_whitening, unknowns.pieces, here.slopes))
     basis = sparse.block_diag(blocks, "csc")
-    by_coordinate = map(np.resize, apart.sites, [block.shape[0] for block in blocks])
-    sites = np.concatenate(list(by_coordinate))[basis.indices[basis.indptr[:-1]]]
+    sites = apart.coordinate_sites(here.slopes)[basis.indices[basis.indptr[:-1]]]
     errors, centre = np.full(len(listing.sites), np.inf), listing.coordinates(unknowns, here.values)
     if not len(sites):
         return errors

@@ -1,5 +1,6 @@
 """Which of a fit's numbers have nothing to do with one another."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from plait.graph.paths import components
 from plait.kernels.layout import VARIABLE
 from plait.learn.em.pieces import Piece, Vector
 from plait.learn.em.unknowns import Unknowns, block_of
+from plait.model.emissions.coordinates import Slope
 from plait.model.spec import Spec
 from plait.ragged import owners
 
@@ -19,6 +21,11 @@ class Separation(NamedTuple):
     tied: np.ndarray  # equal for sites that share numbers
     coupled: np.ndarray  # also for those whose rules read the same hidden variable
     sites: list[np.ndarray]  # by piece: a site for each slot of a vector, or one for the whole
+
+    def coordinate_sites(self, slopes: Sequence[Slope]) -> np.ndarray:
+        """The site of each coordinate of the pieces, laid end to end."""
+        pieces = zip(self.sites, slopes, strict=True)
+        return np.concatenate([np.resize(sites, len(slope.point)) for sites, slope in pieces])
 
 
 def separation(unknowns: Unknowns, coded: Coded) -> Separation:

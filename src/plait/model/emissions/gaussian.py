@@ -135,9 +135,12 @@ class Gaussian(Family):
     def _whitening(self) -> np.ndarray:
         return np.linalg.inv(self._roots)
 
+    @cached_property
+    def _precisions(self) -> np.ndarray:
+        return self._whitening.mT @ self._whitening
+
     def _completed(self, values: np.ndarray, rows: np.ndarray, weights: Any = None) -> Completed:
-        precisions = self._whitening.mT @ self._whitening
-        return predict_missing(values, rows, self._density.means, precisions, weights)
+        return predict_missing(values, rows, self._density.means, self._precisions, weights)
 
     def _holed_logs(self, values: np.ndarray, rows: np.ndarray, seen: np.ndarray) -> np.ndarray:
         """`(states, rows)`: a completed row's density, over that of its holes given the rest."""

@@ -5,7 +5,7 @@ sensor of what moves them both seems to lead the noisier, and a link must show m
 """
 
 from collections import defaultdict
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import cache
 from itertools import compress
 from typing import Any, NamedTuple
@@ -116,6 +116,11 @@ def guarded_p_values(
     series: Series, links: Sequence[Tested], residuals: Mapping[int, np.ndarray]
 ) -> np.ndarray:
     """Each link's p-value. With a footprint, it must also exceed it or be asymmetric in time."""
+
+    @cache
+    def whole_lead(at: int) -> _Lead:
+        return _lead(series, links[at], *map(series.columns, links[at].ends))
+
     p_values = np.array([link.p_value for link in links])
     footprints = {
         at: _footprint(link.direction, residuals[link.parent.source], residuals[link.target])
@@ -126,7 +131,7 @@ def guarded_p_values(
     present = discoveries(chance, len(chance), settings.FOOTPRINT_RATE, dependent=False)
     factors = _common_factors(series, residuals) if footprints else None
     suppressors = _suppressors(links, residuals)
-    doubted = suppressors | _faintly_confounded(series, links, residuals)
+    doubted = suppressors | _faintly_confounded(series, links, residuals, whole_lead)
     with_footprint = [
         at
         for at, confounded in zip(footprints, present, strict=True)
@@ -140,7 +145,7 @@ def guarded_p_values(
         scores = [0.0, lead.score(max(leak, settings.SPECIFIC_LEAD * margin))]
         # A link with the opposite sign looks like a lead in reverse, so the stronger one has it.
         if link.statistic > statistics.get((*link.ends[::-1], link.parent.lag), 0):
-            scores.append(_lead(series, link, *map(series.columns, link.ends)).score(margin))
+            scores.append(whole_lead(at).score(margin))
         if at not in suppressors:
             variance = 1 / (link.statistic + 1e-9) + (reach * error) ** 2
             scores.append((1 - reach * abs(ratio)) / np.sqrt(variance))
@@ -149,7 +154,10 @@ def guarded_p_values(
 
 
 def _faintly_confounded(
-    series: Series, links: Sequence[Tested], residuals: Mapping[int, np.ndarray]
+    series: Series,
+    links: Sequence[Tested],
+    residuals: Mapping[int, np.ndarray],
+    lead: Callable[[int], _Lead],
 ) -> set[int]:
     """The weak links with no clear direction whose footprints show once they are pooled.
 
@@ -161,17 +169,17 @@ def _faintly_confounded(
     rising = sorted(enumerate(links), key=lambda entry: entry[1].statistic)
     sizes = {link.ends: link.statistic**0.5 for _, link in rising}
 
-    def is_vague(link: Tested) -> bool:
+    def is_vague(at: int) -> bool:
+        link = links[at]
         reverse = max(sizes.get(link.ends[::-1], 0), settings.CLEAR_LEAD)
         if link.statistic**0.5 > min(reverse + settings.CLEAR_LEAD, settings.WEAK_LINK):
             return False
-        return _lead(series, link, *map(series.columns, link.ends)).score(0) < settings.CLEAR_LEAD
+        return lead(at).score(0) < settings.CLEAR_LEAD
 
-    pairs = {at: frozenset(k.ends) for at, k in rising if k.ends[0] in residuals and is_vague(k)}
+    pairs = {at: frozenset(k.ends) for at, k in rising if k.ends[0] in residuals and is_vague(at)}
     by_pair = {}
     for pair, link in {pair: links[at] for at, pair in pairs.items()}.items():  # its strongest
-        sources = residuals[link.parent.source][: len(link.direction)]
-        pulls = link.direction.T.astype(np.float32) @ sources
+        pulls = _pulls(link.direction, residuals[link.parent.source])
         score = lasting_footprint(pulls, residuals[link.target][: len(pulls)])
         by_pair[pair] = np.array([1, score, score * link.statistic**0.5, link.statistic])
     shown = {
@@ -215,7 +223,8 @@ def _suppressors(links: Sequence[Tested], residuals: Mapping[int, np.ndarray]) -
             families[links[at].target, links[at].parent.lag].append(at)
     found = set()
     for family in (family for family in families.values() if len(family) > 1):
-        pulls = np.array([_pull(links[at], residuals) for at in family])
+        members = [links[at] for at in family]
+        pulls = np.vstack([_pulls(k.direction[:, :1], residuals[k.parent.source]) for k in members])
         sizes = np.sqrt(np.square(pulls).sum(1)) + 1e-30
         cancels = -(pulls @ pulls.T) / np.outer(sizes, sizes)
         least = max(settings.SUPPRESSION, 4 / np.sqrt(pulls.shape[1]))  # and four standard errors
@@ -223,12 +232,9 @@ def _suppressors(links: Sequence[Tested], residuals: Mapping[int, np.ndarray]) -
     return found
 
 
-def _pull(link: Tested, residuals: Mapping[int, np.ndarray]) -> np.ndarray:
-    """What the source's news adds to the target's first column."""
-    return (
-        link.direction[:, 0].astype(np.float32)
-        @ residuals[link.parent.source][: len(link.direction)]
-    )
+def _pulls(direction: np.ndarray, source: np.ndarray) -> np.ndarray:
+    """What the source's news adds to each of the target's columns."""
+    return direction.T.astype(source.dtype) @ source[: len(direction)]
 
 
 def _specific_leads(
@@ -267,7 +273,7 @@ def _footprint(direction: np.ndarray, source: np.ndarray, target: np.ndarray) ->
     shared = source.any(0) & target.any(0)
     if (steps := np.count_nonzero(shared)) < settings.FEWEST_ROWS:
         return _Footprint(0.0, np.inf, 0.0)
-    pulls, target = direction.T.astype(source.dtype) @ source * shared, target * shared
+    pulls, target = _pulls(direction, source) * shared, target * shared
     terms, covariance = (pulls * target).sum(0), target @ target.T / np.float32(steps)
     information = float(((covariance @ pulls) * pulls).sum()) + 1e-30
     error = np.sqrt(max(terms @ terms, information)) / information

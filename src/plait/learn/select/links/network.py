@@ -59,6 +59,7 @@ def _rule(
     name, size = schema.sites[site], history.size(site)
     rows = np.flatnonzero((codes >= 0) & (np.roll(codes, 1) >= 0) & (history.positions > 0))
     outcomes = np.eye(size)[codes[rows]]
+    usual = frequencies(codes, size)
     unexplained, parents = outcomes.copy(), {}
     for link, effect in links.items():
         decided = (effect.cells - effect.cells.min(1, keepdims=True)).T + 1e-12
@@ -67,12 +68,12 @@ def _rule(
         heard = beliefs[link.source][:, earlier]
         # The test reads no shutdown, so what follows one is counted.
         unread = np.flatnonzero(effect.shares == 0)
-        after = heard[unread] @ outcomes + frequencies(codes, size)
+        after = heard[unread] @ outcomes + usual
         matrix[unread] = after / after.sum(1, keepdims=True)
         unexplained -= link.strength * heard.T @ matrix
         parent = names[link.source] if link.lag == 1 else (names[link.source], link.lag)
         parents[parent] = link.strength, matrix
-    counts = np.maximum(np.eye(size)[codes[rows - 1]].T @ unexplained, 0) + frequencies(codes, size)
+    counts = np.maximum(np.eye(size)[codes[rows - 1]].T @ unexplained, 0) + usual
     weight = max(1 - sum(link.strength for link in links), _LEAST_WEIGHT)
     rule = Influence({name: (weight, counts / counts.sum(1, keepdims=True)), **parents})
     final = {

@@ -29,7 +29,15 @@ _THREAD_ROWS = 10_000  # with fewer, a step is mostly Python, and threads only w
 _STRETCHES = 20
 _FINALISTS = 4
 _COLLAPSED_STEPS = 100  # EM crawls along a variance's floor, for gains that mean nothing
-_FIRST_ROUND, _SECOND_ROUND = Effort(12, 0.03, rough=True), Effort(60, 0.001, rough=True)
+_BRIEF, _ROUGH = Effort(12, 0.03, rough=True), Effort(60, 0.001, rough=True)
+# With so many columns each row all but names its state, so that a start shows its worth at once.
+# Later steps mostly sort the maxima that noise makes, of which the highest predicts no better.
+_MANY_COLUMNS, _MANY_CELLS = 10, 10_000  # with fewer cells, patience costs under a second
+_WIDE_ROUNDS = (
+    Effort(4, 0.03, rough=True),
+    Effort(8, 0.03, rough=True),
+    Effort(20, 0.01, rough=True),
+)
 
 
 class Candidate(NamedTuple):
@@ -82,13 +90,18 @@ class Search(NamedTuple):
 
     def best(self, blank: Site, coded: Coded) -> Candidate:
         """The best chain that has the states and channels of `blank`."""
-        states, field = len(blank.statuses), None
+        states, race, field = len(blank.statuses), None, None
         if self.restarts is None and self.extras.groups == 1 and states in settings.AGREEING_STARTS:
-            field = self._agreed(self._trial(blank, coded, _FIRST_ROWS * states))
-        field = field or self._raced(self._trial(blank, coded, _TRIAL_ROWS))
+            race = _Race(self, self._trial(blank, coded, _FIRST_ROWS * states))
+            field = race.agreed(settings.AGREEING_STARTS[states])
+        if not field:
+            if race is None or race.trial.coded.rows < coded.rows:
+                race = _Race(self, self._trial(blank, coded, _TRIAL_ROWS))
+            count = settings.MOST_STARTS if self.restarts is None else self.restarts + 1
+            field = race.finalists(count if states > 1 else 1)
         trial = field[0].problem
         if len(field) > 1:
-            rough = self._replace(effort=_SECOND_ROUND) if trial.coded.rows < coded.rows else self
+            rough = self._replace(effort=_ROUGH) if trial.coded.rows < coded.rows else self
             finish = partial(rough._finished, sample=trial.coded, coded=coded)
             threaded = self.executor is None and (_is_large(trial) or bool(self.extras.duration))
             field = spread(finish, field, None, "finishing", threaded)
@@ -112,49 +125,6 @@ class Search(NamedTuple):
             {STATE: blank}, sample, self.prior if last else max(self.prior, settings.PRIOR)
         )
 
-    def _starts(self, guesses: "_Guesses", starts: range) -> list[Candidate]:
-        trial = guesses.problem
-        return _ranked(trial, self._each(guesses.run, starts, trial, "trying starts"))
-
-    def _each(self, work: Any, items: Sequence[Any], trial: Problem, task: str) -> list[Outcome]:
-        return spread(work, items, self.executor, task, _is_large(trial))
-
-    def _agreed(self, trial: Problem) -> list[Candidate] | None:
-        """The best maximum of a few waves of starts, once as many as one wave have reached it."""
-        wave = settings.AGREEING_STARTS[int(trial.unknowns.spec.rules.sizes[0])]
-        guesses, field = _Guesses(trial, 1, self.seed), list[Candidate]()
-        # Some of a regression's starts are blind to what its states differ in, so they may fail.
-        for first in range(0, settings.MOST_STARTS // 2 if guesses.regressed else wave, wave):
-            field += self._starts(guesses, range(first, first + wave))
-            field.sort(key=lambda found: found.rank)
-            if not _agree(field[:wave]):
-                rising = [found for found in field[:wave] if not found.outcome.converged]
-                field = self._refined(rising, field)
-            if _agree(field[:wave]):
-                return field[:1]
-        return None
-
-    def _refined(self, chosen: list[Candidate], field: list[Candidate]) -> list[Candidate]:
-        trial, starts = field[0].problem, [found.outcome.values for found in chosen]
-        outcomes = self._each(partial(trial.solve, _SECOND_ROUND), starts, trial, "refining")
-        kept = [found.outcome for found in field if all(found is not other for other in chosen)]
-        return _ranked(trial, outcomes + kept)
-
-    def _raced(self, trial: Problem) -> list[Candidate]:
-        """The best few distinct maxima of all the starts."""
-        count = settings.MOST_STARTS if self.restarts is None else self.restarts + 1
-        count = count if trial.unknowns.spec.rules.sizes[0] > 1 else 1
-        field = self._starts(_Guesses(trial, self.extras.groups, self.seed), range(count))
-        field = field[: -(-len(field) // 3)]
-        finalists: list[Candidate] = []
-        for found in self._refined(field, field):
-            if (
-                not finalists
-                or abs(finalists[-1].rank[1] - found.rank[1]) > settings.SAME_MAXIMUM / 10
-            ):
-                finalists.append(found)
-        return finalists[: min(_FINALISTS, -(-len(field) // 2))]
-
     def _finished(self, found: Candidate, sample: Coded, coded: Coded) -> Candidate:
         most = _COLLAPSED_STEPS if found.collapsed else self.effort.max_iter
         effort = self.effort._replace(max_iter=min(self.effort.max_iter, most))
@@ -172,9 +142,65 @@ class Search(NamedTuple):
         return Candidate(*problem.unbound(outcome, self.effort, self.executor))
 
 
+class _Race:
+    """Numbered starts on one trial, each of which has run some of the rounds, and none twice."""
+
+    def __init__(self, search: Search, trial: Problem) -> None:
+        self.trial, self._search, width = trial, search, _width(trial)
+        wide = width >= _MANY_COLUMNS and width * trial.coded.rows >= _MANY_CELLS
+        self._hasty = wide and search.restarts is None
+        self._rounds = _WIDE_ROUNDS if self._hasty else (_BRIEF, _ROUGH)
+        self._guesses = _Guesses(trial, search.extras.groups, search.seed, wide)
+        self._reached: list[dict[int, Candidate]] = [{} for _ in self._rounds]
+
+    def _after(self, stage: int, starts: Sequence[int]) -> dict[int, Candidate]:
+        """Where a round leaves these starts, best first."""
+        trial, effort, reached = self.trial, self._rounds[stage], self._reached[stage]
+        new = [start for start in starts if start not in reached]
+        work, task = partial(self._guesses.run, effort), "trying starts"
+        items: list[Any] = new
+        if stage:
+            work, task = partial(trial.solve, effort), "refining"
+            items = [self._reached[stage - 1][start].outcome.values for start in new]
+        outcomes = spread(work, items, self._search.executor, task, _is_large(trial))
+        reached.update(zip(new, map(partial(Candidate, trial), outcomes), strict=True))
+        return _ranked({start: reached[start] for start in starts})
+
+    def agreed(self, wave: int) -> list[Candidate] | None:
+        """The best maximum of a few waves of starts, once as many as one wave have reached it."""
+        field: dict[int, Candidate] = {}
+        # Some of a regression's starts are blind to what its states differ in, so they may fail.
+        for first in range(0, settings.MOST_STARTS // 2 if self._guesses.regressed else wave, wave):
+            field = _ranked(field | self._after(0, range(first, first + wave)))
+            if not _agree([*field.values()][:wave]):
+                rising = [at for at in [*field][:wave] if not field[at].outcome.converged]
+                field = _ranked(field | self._after(1, rising))
+            if _agree(leaders := [*field.values()][:wave]):
+                return leaders[:1]
+        return None
+
+    def finalists(self, count: int) -> list[Candidate]:
+        """The best few distinct maxima of so many starts, a third of which go on each time."""
+        field = self._after(0, range(count))
+        for stage in range(1, len(self._rounds)):
+            field = self._after(stage, [*field][: -(-len(field) // 3)])
+        distinct: list[Candidate] = []
+        for found in field.values():
+            if (
+                not distinct
+                or abs(distinct[-1].rank[1] - found.rank[1]) > settings.SAME_MAXIMUM / 10
+            ):
+                distinct.append(found)
+        most = 1 if self._hasty and self._search.extras.plain else _FINALISTS
+        return distinct[: min(most, -(-len(field) // 2))]
+
+
+def _width(trial: Problem) -> int:
+    return sum(channel.family.width for channel in trial.unknowns.spec.channels)
+
+
 def _is_large(trial: Problem) -> bool:
-    width = sum(channel.family.width for channel in trial.unknowns.spec.channels)
-    return trial.coded.rows * max(width / 4, 1) >= _THREAD_ROWS
+    return trial.coded.rows * max(_width(trial) / 4, 1) >= _THREAD_ROWS
 
 
 def _log_likelihood(site: Site, coded: Coded) -> float:
@@ -187,16 +213,14 @@ def _agree(field: list[Candidate]) -> bool:
     return gap <= settings.SAME_MAXIMUM and not field[-1].collapsed
 
 
-def _ranked(problem: Problem, outcomes: list[Outcome]) -> list[Candidate]:
-    return sorted(
-        (Candidate(problem, outcome) for outcome in outcomes), key=lambda found: found.rank
-    )
+def _ranked(field: dict[int, Candidate]) -> dict[int, Candidate]:
+    return dict(sorted(field.items(), key=lambda entry: entry[1].rank))
 
 
 class _Guesses:
     """States may differ in level, which clusters find, or otherwise, which stretches of time do."""
 
-    def __init__(self, problem: Problem, groups: int, seed: int) -> None:
+    def __init__(self, problem: Problem, groups: int, seed: int, wide: bool) -> None:
         self.problem, self._groups, self._seed = problem, groups, seed
         pieces = [piece for piece in problem.unknowns.pieces if isinstance(piece, Measured)]
         families, values = [p.start for p in pieces], [p.estimator.measurement for p in pieces]
@@ -208,20 +232,24 @@ class _Guesses:
             if isinstance(p.start, Regression)
         ]
         self.regressed = bool(scores)
-        if scores:
-            self._lasting = lasting_directions(np.hstack(scores), max(states - 1, 1))
+        # Among many columns, noise hides the clusters of single steps.
+        self._averaged = (0, 1, 2, 5) if scores else (1,) if wide and self._points.size else ()
+        if self._averaged:
+            self._lasting = lasting_directions(
+                np.hstack(scores or [self._points]), max(states - 1, 1)
+            )
         if groups > 1:
             pairs = zip(families, values, strict=True)
             codes = [read[:, 0] - 1 for family, read in pairs if isinstance(family, Categorical)]
             self._summaries = summaries(problem.coded.starts, self._points, codes)
 
-    def run(self, start: int) -> Outcome:
+    def run(self, effort: Effort, start: int) -> Outcome:
         unknowns, coded = self.problem.unknowns, self.problem.coded
         spec, rng = unknowns.spec, np.random.default_rng((self._seed, start))
         size = int(spec.rules.sizes[0])
         states = size // self._groups
         if self._groups == 1:
-            points = self._points if start % 6 in (3, 4) else self._lasting
+            points = self._lasting if start % 6 in self._averaged else self._points
             weights = self._weights(points, states, start, rng)
         else:
             group = guessed_groups(self._summaries, self._groups, start, rng)[owners(coded.starts)]
@@ -244,7 +272,7 @@ class _Guesses:
             else piece.improved(piece.start, guess)
             for piece in unknowns.pieces
         ]
-        return self.problem.solve(_FIRST_ROUND, values)
+        return self.problem.solve(effort, values)
 
     @staticmethod
     def _weights(points: np.ndarray, states: int, start: int, rng: np.random.Generator) -> Any:

@@ -88,11 +88,12 @@ class Spread:
             return self._shared(_floored(scatter, self._floor, old))
         return np.maximum(scatter, np.minimum(self._floor, old))
 
-    def slope(self, covariances: np.ndarray, scatter: np.ndarray, totals: np.ndarray) -> Slope:
+    def slope(
+        self, covariances: np.ndarray, inverses: np.ndarray, scatter: np.ndarray, totals: np.ndarray
+    ) -> Slope:
         """`scatter` is the mean squared residual about the present means."""
         shape, matrices = covariances.shape, _matrices(covariances)
-        totals = _like(totals, covariances)
-        precisions = np.linalg.inv(matrices) if len(shape) == 3 else 1 / matrices
+        totals, precisions = _like(totals, covariances), _matrices(inverses)
         change = precisions @ _matrices(scatter - covariances) @ precisions
         gradient = self._shared(totals / 2 * change.reshape(shape))
         scale = 2 / np.maximum(self._shared(totals), 1e-30)
@@ -108,20 +109,31 @@ class Spread:
         if improved.ndim < 3:
             return np.where(covariances > self._floor, covariances, improved)
         covariances = (covariances + covariances.mT) / 2
-        axes = self._axes(covariances)[..., None]
+        scaled = self._in_floors(covariances)
+        if _axes_exceed(scaled, max(1, _FLATTEST * variances_of(scaled).sum(1).max())):
+            return covariances
+        axes = np.linalg.eigvalsh(scaled)[..., None]
         return np.where(
             axes[:, :1] > np.maximum(1, _FLATTEST * axes[:, -1:]), covariances, improved
         )
 
     def collapsed(self, covariances: np.ndarray) -> bool:
-        return bool(self._axes(covariances).min() < 2)
+        scaled = self._in_floors(covariances)
+        return not (_axes_exceed(scaled, 2) if scaled.ndim == 3 else scaled.min() >= 2)
 
-    def _axes(self, covariances: np.ndarray) -> np.ndarray:
-        """The variances along the principal axes, in units of the floor."""
+    def _in_floors(self, covariances: np.ndarray) -> np.ndarray:
         if covariances.ndim < 3:
             return covariances / self._floor
         root = np.sqrt(self._floor)
-        return np.linalg.eigvalsh(covariances / root / root[:, None])
+        return covariances / (root * root[:, None])
+
+
+def _axes_exceed(covariances: np.ndarray, least: float) -> bool:
+    """Whether the variances along all principal axes do: a tenth of the work of finding them."""
+    with suppress(np.linalg.LinAlgError):
+        roots = np.linalg.cholesky(covariances - least * np.eye(covariances.shape[1]))
+        return bool(np.isfinite(variances_of(roots)).all())
+    return False
 
 
 def _like(totals: np.ndarray, covariances: np.ndarray) -> np.ndarray:
@@ -166,8 +178,7 @@ def _floored(covariances: np.ndarray, floor: np.ndarray, old: np.ndarray) -> np.
     covariances = (covariances + covariances.mT) / 2
     root = np.sqrt(np.maximum(floor, _FLATTEST * variances_of(covariances)))
     units = root[:, :, None] * root[:, None]
-    with suppress(np.linalg.LinAlgError):  # a tenth of the work shows that none needs raising
-        np.linalg.cholesky(covariances / units - np.eye(units.shape[1]))
+    if _axes_exceed(covariances / units, 1):
         return covariances
     sizes, axes = np.linalg.eigh(covariances / units)
     least = np.clip(np.linalg.eigvalsh(old / units)[:, :1], 1e-4, 1)

@@ -1,7 +1,7 @@
 """Normal measurements, with a diagonal or a full covariance."""
 
 from collections.abc import Hashable, Iterator
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from plait import threads
 from plait.arrays import for_kernels
 from plait.errors import InputError
-from plait.kernels.conditional_means import Completed, by_holes, predict_missing
+from plait.kernels.conditional_means import by_holes, predict_missing
 from plait.kernels.lowlevel.simd import padded
 from plait.kernels.measures import normal_moments
 from plait.kernels.normal import Density, normal_rows
@@ -40,7 +40,11 @@ _PIECE = 1 << 19  # multiplications worth handing to a thread
 # has more rows than a plane can pass through.
 _WHOLE_ROWS = 5
 _WIDE = 12  # dimensions, from which matrix products add up the moments of whole rows quicker too
+_CACHED = 1 << 16  # numbers that stay in a core's cache
+_UNFELT = 1e-16  # of a state's largest weight: a row with less is lost in the rounding of its sums
 _FAR = 1e4  # variances: a mean that moves further leaves too few digits in its variance
+
+_Kinds = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 class Gaussian(Family):
@@ -73,6 +77,7 @@ class Gaussian(Family):
         if covariances.shape != square and covariances.min() <= 0:
             raise InputError(f"Gaussian's variances must be positive, not {covariances.min()}")
         self._hold(means, covariances, constraint)
+        _ = self._roots  # which checks the covariances
         check_constraint(self._covariances, constraint)
 
     def _hold(self, means: np.ndarray, covariances: np.ndarray, constraint: str | None) -> Self:
@@ -80,8 +85,11 @@ class Gaussian(Family):
         self._means, self._full = means.reshape(len(means), -1), covariances.ndim == 3
         self.states, self.width = self._means.shape
         self._covariances = covariances if self._full else covariances.reshape(self._means.shape)
-        self._roots = (checked_roots if self._full else np.sqrt)(self._covariances)
         return self
+
+    @cached_property
+    def _roots(self) -> np.ndarray:
+        return (checked_roots if self._full else np.sqrt)(self._covariances)
 
     def sample(self, states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """`(steps, width)`: a measurement for each of `states`."""
@@ -137,18 +145,18 @@ class Gaussian(Family):
 
     @cached_property
     def _precisions(self) -> np.ndarray:
-        return self._whitening.mT @ self._whitening
+        return self._whitening.mT @ self._whitening if self._full else 1 / self._covariances
 
-    def _completed(self, values: np.ndarray, rows: np.ndarray, weights: Any = None) -> Completed:
-        return predict_missing(values, rows, self._density.means, self._precisions, weights)
+    @cached_property
+    def _log_dets(self) -> np.ndarray:
+        return 2 * np.log(variances_of(self._roots)).sum(1)
 
     def _holed_logs(self, values: np.ndarray, rows: np.ndarray, seen: np.ndarray) -> np.ndarray:
         """`(states, rows)`: a completed row's density, over that of its holes given the rest."""
-        gaps, _, log_dets = self._completed(values, rows)
+        gaps, _, log_dets = predict_missing(values, rows, self._density.means, self._precisions)
         white = gaps @ self._whitening.mT
-        whole = 2 * np.log(variances_of(self._roots)).sum(1, keepdims=True)
         squares = np.einsum("ktd,ktd->kt", white, white)
-        return (log_dets - whole - squares - seen * np.log(2 * np.pi)) / 2
+        return (log_dets - self._log_dets[:, None] - squares - seen * np.log(2 * np.pi)) / 2
 
     def _pieces(self, rows: int) -> list[slice]:
         count = rows // max(1024, _PIECE // (self._roots.size + 8)) + 1
@@ -173,28 +181,37 @@ class Gaussian(Family):
         shifts = total / count * used
         return shifts, np.where(used, squares / count - shifts**2, self._covariances), count
 
-    def _full_moments(self, values: np.ndarray, weights: np.ndarray, centres: Any) -> Any:
+    def _full_moments(
+        self, values: np.ndarray, weights: np.ndarray, centres: Any, kinds: "_Kinds"
+    ) -> Any:
         """A missing dimension counts as its regression on the measured ones, plus the residual."""
-        old, (whole, partial, _) = self.covariances, _kinds_of_rows(values)
+        old, (whole, partial, _) = self.covariances, kinds
         if self.width >= _WIDE:
-            whole, partial = whole[:0], np.r_[whole, partial]
+            whole, partial = whole[:0], np.concatenate([whole, partial])
         some = slice(None) if len(whole) == len(values) else whole
         sums = self._sums(values[some], weights[some], centres)
         i = np.arange(self.width)[:, None]
         count, total = sums[:, :1, :1], sums[..., 1:2]
         squares = sums[:, np.maximum(i, i.T), 2 + abs(i - i.T)]
 
-        def add(piece: slice) -> tuple[np.ndarray, ...]:
-            weight = np.ascontiguousarray(weights.take(partial[piece], 0).T)
-            gaps, spreads, _ = self._completed(values, partial[piece], weight)
-            if centres is not self._means:
-                gaps += (self._means - centres)[:, None]
-            weight = weight[..., None]
-            second = gaps.mT @ (gaps * weight) + spreads
-            return weight.sum(1, keepdims=True), gaps.mT @ weight, second
+        def add(state: int) -> None:
+            own, shares = slice(state, state + 1), weights[:, state].take(partial)
+            felt = np.flatnonzero(shares > _UNFELT * shares.max())
+            for first in range(0, len(felt), length := max(_CACHED // self.width, 1)):
+                share = shares.take(piece := felt[first : first + length])
+                normal = self._density.means[own], self._precisions[own]
+                (gaps,), (spread,), _ = predict_missing(
+                    values, partial[piece], *normal, share[None]
+                )
+                if centres is not self._means:
+                    gaps += self._means[state] - centres[state]
+                gaps *= (roots := np.sqrt(share)[:, None])
+                count[state] += share.sum()
+                total[state] += gaps.T @ roots
+                squares[state] += gaps.T @ gaps + spread
 
-        for part in threads.each(add, self._pieces(len(partial))) if len(partial) else ():
-            count, total, squares = count + part[0], total + part[1], squares + part[2]
+        if len(partial):
+            threads.each(add, range(self.states))
         used, count = count > EMPTY, np.maximum(count, EMPTY)
         shifts = total / count * used
         covariances = np.where(used, squares / count - shifts * shifts.mT, old)
@@ -258,12 +275,19 @@ class _Moments(Estimator):
     def log_prior(self, family: Any) -> float:
         if self._imagined is None:
             return 0.0
-        ratios = np.linalg.solve(family._covariances, self._imagined)
-        gaps = np.linalg.slogdet(ratios)[1] - variances_of(ratios).sum(1) + family.width
+        variances = self._imagined.diagonal()
+        gaps = np.log(variances).sum() - family._log_dets + family.width
+        gaps -= (variances_of(family._precisions) * variances).sum(1)
         return self.prior / 2 * float(gaps.sum())
 
+    @cached_property
+    def _kinds(self) -> _Kinds:
+        return _kinds_of_rows(self.measurement)
+
     def improved(self, family: Any, weights: np.ndarray) -> Gaussian:
-        moments = family._full_moments if family._full else family._diagonal_moments
+        moments = family._diagonal_moments
+        if family._full:
+            moments = partial(family._full_moments, kinds=self._kinds)
         means = family._means
         for _ in range(2):
             shifts, scatter, totals = moments(self.measurement, weights, means)
@@ -285,7 +309,7 @@ class _Moments(Estimator):
         covariances, shifts = family._covariances, improved._means - family._means
         if family._full:  # the M-step fills in missing dimensions, so their rows count whole
             totals = np.einsum("tk,t->k", weights, self._measured)[:, None]
-            gradient = np.linalg.solve(covariances, shifts[..., None])[..., 0] * totals
+            gradient = (family._precisions @ shifts[..., None])[..., 0] * totals
         else:
             totals = self.totals(weights)
             gradient = shifts / covariances * totals
@@ -298,9 +322,10 @@ class _Moments(Estimator):
         if self._imagined is not None:
             cases = totals + self.prior
             moved *= (totals / cases)[..., None]
+        scatter = improved._covariances + moved
         slopes = {
             "means": Slope(family._means.ravel(), gradient.ravel(), scaled),
-            "covariances": self._spread.slope(covariances, improved._covariances + moved, cases),
+            "covariances": self._spread.slope(covariances, family._precisions, scatter, cases),
         }
         return joined_slopes([held_still(s) if n in self.held else s for n, s in slopes.items()])
 
@@ -316,7 +341,7 @@ class _Moments(Estimator):
         return self._spread.collapsed(family._covariances)
 
 
-def _kinds_of_rows(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _kinds_of_rows(values: np.ndarray) -> _Kinds:
     """The whole rows; those that are measured in part; and how many cells each of those has."""
     if not (missing := np.isnan(values)).any():
         return np.arange(len(values)), np.zeros(0, np.int64), np.zeros(0)

@@ -324,7 +324,7 @@ class _LeastSquares(Estimator):
         scatter = self._scatter(family, point, sums)
         if self._spread.collapsed(improved._noise._covariances):
             scatter = improved._noise._covariances
-        spread = self._spread.slope(covariances, scatter, totals)
+        spread = self._spread.slope(covariances, family._noise._precisions, scatter, totals)
         spread = held_still(spread) if "covariances" in self.held else spread
         return joined_slopes([Slope(point.ravel(), gradient.ravel(), scaled), spread])
 

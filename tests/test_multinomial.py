@@ -13,9 +13,8 @@ from plait.learn.regression.multinomial import PSEUDO_COUNT, Multinomial, one_ho
 def brute_force(design, counts, weights, offsets, penalties):
     """The log-probabilities at the optimum, by SciPy in double precision."""
     counts = counts + PSEUDO_COUNT * counts.sum(0) / counts.sum()
-    kept = np.isfinite(penalties)
-    design = np.column_stack([(design - design.mean(0))[:, kept], np.ones(len(design))])
-    ridge = np.r_[penalties[kept], 1e-3]
+    design = np.column_stack([design - design.mean(0), np.ones(len(design))])
+    ridge = np.r_[penalties, 1e-3]
 
     def logs(flat):
         return special.log_softmax(flat.reshape(len(counts), -1) @ design.T + offsets, 0)
@@ -29,28 +28,26 @@ def brute_force(design, counts, weights, offsets, penalties):
 
 @settings(max_examples=12, deadline=None, derandomize=True)
 @given(st.integers(0, 99), st.integers(2, 4), st.integers(0, 4), st.booleans())
-def test_every_fold_and_target_matches_brute_force(seed, size, columns, with_offsets):
+def test_every_fold_matches_brute_force(seed, size, columns, with_offsets):
     rng = np.random.default_rng(seed)
     design = rng.normal(3, 2, (80, columns))
-    counts = rng.dirichlet(np.full(size, 0.3), (2, 80)).swapaxes(1, 2) * rng.integers(3, size=80)
+    counts = rng.dirichlet(np.full(size, 0.3), 80).T * rng.integers(3, size=80)
     weights = rng.integers(3, size=(2, 80))
-    offsets = rng.normal(size=(2, size, 80)) * with_offsets
-    penalties = rng.choice([0.1, 5, np.inf], (2, columns))
+    offsets = rng.normal(size=(size, 80)) * with_offsets
     problem = Multinomial(design, counts, weights, offsets if with_offsets else None)
-    fit = problem.fit(penalties, problem.fit(50), tolerance=0)
-    found = fit.log_probabilities(design, offsets)
-    assert fit.converged
-    for fold, target in np.ndindex(2, 2):
-        parts = counts[target], weights[fold], offsets[target], penalties[target]
-        expected = brute_force(design, *parts)
-        np.testing.assert_allclose(np.exp(found[fold, target]), np.exp(expected), atol=3e-3)
+    for penalties in rng.choice([0.1, 5, 1e3], (2, columns)):  # the second fit starts warm
+        fit = problem.fit(penalties, tolerance=0)
+        assert fit.converged
+        for found, own in zip(fit.log_probabilities(design, offsets), weights, strict=True):
+            expected = brute_force(design, counts, own, offsets, penalties)
+            np.testing.assert_allclose(np.exp(found), np.exp(expected), atol=3e-3)
 
 
 def test_degrees_of_freedom_are_the_trace_of_the_hat_matrix():
     rng = np.random.default_rng(0)
     design = rng.normal(size=(300, 3))
     counts = one_hot((design[:, 0] > rng.logistic(size=300)).astype(int), 2)
-    problem, penalties = Multinomial(design, counts), np.array([1e-3, 100, np.inf])
+    problem, penalties = Multinomial(design, counts), np.array([1e-3, 100, 1e9])
     fit = problem.fit(penalties)
     variances = np.exp(fit.log_probabilities(design).sum(0))
     x = np.column_stack([design[:, :2], np.ones(300)])

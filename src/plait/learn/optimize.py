@@ -8,6 +8,7 @@ import numpy as np
 
 Objective = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # points -> losses, gradients
 Preconditioner = Callable[[np.ndarray], np.ndarray]  # roughly the inverse Hessian, times a vector
+_FLAT = {kind: np.finfo(kind).tiny ** 0.5 for kind in "fd"}  # a curvature too small to invert
 
 
 def dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -40,7 +41,7 @@ class InverseHessian:
     def update(self, step: np.ndarray, change: np.ndarray) -> None:
         """Learn from a step and the change that it made in the gradient of the loss."""
         curvature = self._dot(step, change)
-        if (convex := curvature > np.finfo(curvature.dtype).tiny ** 0.5).any():
+        if (convex := curvature > _FLAT[curvature.dtype.char]).any():
             self._pairs.append((step, change, 1 / np.where(convex, curvature, np.inf)))
 
     def times(
@@ -91,20 +92,26 @@ def minimize(
     history, lengths = [float(losses.sum())], np.ones(losses.shape, points.dtype)
     inverse_hessian = InverseHessian(memory)
     for taken in range(max_steps + 1):
-        moves = -inverse_hessian.times(gradients, precondition)
-        active = -0.5 * dot(moves, gradients) * lengths > tolerance
-        if not active.any() or taken == max_steps:
+        moves = inverse_hessian.times(gradients, precondition)
+        active = dot(moves, gradients) * lengths > 2 * tolerance
+        if (settled := not active.any()) or taken == max_steps:
             break
-        moves *= (active * lengths / np.maximum(np.abs(moves).max(-1) / max_move, 1))[..., None]
-        tried_losses, tried_gradients = objective(points + moves)
+        scales = -lengths * active
+        if max_move < np.inf:
+            scales /= np.maximum(np.abs(moves).max(-1) / max_move, 1)
+        moves = moves * scales[..., None]
+        tried = points + moves
+        tried_losses, tried_gradients = objective(tried)
         inverse_hessian.update(moves, tried_gradients - gradients)
-        better = tried_losses < losses
-        points = points + moves * better[..., None]
-        losses = np.where(better, tried_losses, losses)
-        gradients = np.where(better[..., None], tried_gradients, gradients)
+        if (better := tried_losses < losses).all():
+            points, losses, gradients = tried, tried_losses, tried_gradients
+        else:
+            points = np.where(better[..., None], tried, points)
+            losses = np.where(better, tried_losses, losses)
+            gradients = np.where(better[..., None], tried_gradients, gradients)
         lengths = np.where(better, np.minimum(4 * lengths, 1), lengths / 2)
         history.append(float(losses.sum()))
-    return Minimum(points, history, not active.any())
+    return Minimum(points, history, settled)
 
 
 class Clustering(NamedTuple):

@@ -11,6 +11,7 @@ from plait.errors import InputError
 
 ROUNDING = 1e-6  # rows that miss 1 by less are rescaled
 _EXACT = 1e-12  # rows that miss 1 by less keep their bits, so saving and loading changes nothing
+_SCALARS = np.number, np.bool_, np.str_
 
 
 def frozen(array: np.ndarray) -> np.ndarray:
@@ -60,7 +61,7 @@ def whole_number(value: Any, name: str, least: int = 0) -> int:
 
 def plain(label: Any) -> Any:
     """A NumPy scalar as the Python value that prints and saves cleanly."""
-    return label.item() if isinstance(label, np.number | np.bool_ | np.str_) else label
+    return label.item() if isinstance(label, _SCALARS) else label
 
 
 def labels(values: Any, name: str) -> tuple[Hashable, ...]:

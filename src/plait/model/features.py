@@ -215,7 +215,8 @@ class Age(Feature, frozen=True):
         if (codes < 0).any():
             gaps = history.gaps(codes >= 0)
             codes = np.where(gaps < MEMORY, codes[np.maximum(rows - gaps, 0)], -1)
-        begins = (history.positions == 0) | (codes != np.roll(codes, 1)) | (codes < 0)
+        begins = (history.positions == 0) | (codes < 0)
+        begins[1:] |= codes[1:] != codes[:-1]
         ages = rows + 1 - np.maximum.accumulate(np.where(begins, rows, 0))
         logs = np.log(np.minimum(ages, self.limit), dtype=np.float32)
         logs /= np.float32(np.sqrt(np.log(self.limit + 1)))
@@ -365,14 +366,15 @@ def fading_sums(
     """
     rows = len(known)
     sums = np.zeros((len(values) + 1, rows), np.float32)
-    sums[:-1, period:] = (values * known)[:, :-period]
+    np.multiply(values[:, :-period], known[:-period], out=sums[:-1, period:], casting="unsafe")
     sums[-1, period:] = known[:-period]
-    sums *= positions >= period
+    if panel := rows and positions[-1] < rows - 1:
+        sums *= positions >= period
     # Each pass doubles the span of the sums.
-    span, panel = period, rows and positions[-1] < rows - 1
-    while span < min(_span(half_life, period), rows):
-        older = sums[:, :-span] * np.float32(0.5 ** (span / period / half_life))
-        sums[:, span:] += older * (positions[span:] >= span) if panel else older
+    span, longest = period, min(_span(half_life, period), positions.max() + 1 if panel else rows)
+    while span < longest:
+        kept = np.float32(0.5 ** (span / period / half_life))
+        sums[:, span:] += sums[:, :-span] * (kept * (positions[span:] >= span) if panel else kept)
         span *= 2
     return sums
 

@@ -39,6 +39,10 @@ class _Equations:
     residuals: np.ndarray  # (rows, columns), at `values`
     values: np.ndarray  # (rows, columns)
 
+    @cached_property
+    def precisions(self) -> np.ndarray:
+        return self.loadings @ self.loadings.swapaxes(1, 2)
+
 
 class AutoregressionLearner:
     """Fits `(rows, columns)` standard scores with NaN in the holes.
@@ -216,7 +220,6 @@ def _conditioned(
 ) -> tuple[np.ndarray, np.ndarray]:
     loadings, (rows, width) = equations.loadings, missing.shape
     lags = loadings.shape[1] // width - 1
-    precisions = loadings @ loadings.swapaxes(1, 2)
     means, deviations = equations.values.copy(), np.zeros(missing.shape)
     counts = missing.sum(1)
     # A table with too many holes for one solve is cut in stretches. At a cut, holes across it
@@ -238,7 +241,7 @@ def _conditioned(
             reach,
             equations.kinds[first:stop],
             loadings,
-            precisions,
+            equations.precisions,
             equations.residuals[first:stop],
             band,
             moves,

@@ -7,7 +7,7 @@ import numpy as np
 
 from plait.model.features import Feature
 from plait.model.history import History, Rows, history_of
-from plait.ragged import starts_of
+from plait.ragged import pieces, starts_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +22,7 @@ class Design:
 
     def split(self, values: np.ndarray) -> dict[Feature, np.ndarray]:
         """Each feature's part of an array whose last axis runs over the columns."""
-        return dict(zip(self.features, np.split(values, self.starts[1:], -1)[:-1], strict=True))
+        return dict(zip(self.features, pieces(values, self.starts, values.ndim - 1), strict=True))
 
 
 def make_design(

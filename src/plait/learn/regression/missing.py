@@ -29,11 +29,12 @@ def conditional_means(guesses: np.ndarray, missing: np.ndarray) -> np.ndarray:
     seen /= np.maximum(total - missing.sum(1), 1)
     covariance, unexplained = np.eye(width), np.diag(total * np.maximum(seen - 1, 0))
     np.putmask(values, missing.T, np.nan)
+    ridge = _RIDGE * np.eye(width)
     for _ in range(_MAX_ROUNDS):
         previous, mean = covariance, (whole_sums + weights[0] @ filled) / total
         products = whole_products + filled.T @ filled + unexplained
-        covariance = products / total - np.outer(mean, mean)
-        precision = np.linalg.inv(covariance + _RIDGE * np.eye(width))
+        covariance = products / total - mean[:, None] * mean
+        precision = np.linalg.inv(covariance + ridge)
         found = predict_missing(values, holed, mean[None], precision[None], weights)
         filled, unexplained = found.gaps[0] + mean, found.spreads[0]
         if np.abs(covariance - previous).max() < _SETTLED:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from plait.learn.regression.repeats import row_patterns
-from plait.ragged import owners, starts_of
+from plait.ragged import owners, pieces, starts_of
 
 _STRENGTHS = 4.0 ** np.arange(-1, 5)  # imagined cases in a row of a matrix, to average over
 _CHOOSE_AT = (0, 3, 10, 25)  # the iterations at which that is done
@@ -41,7 +41,9 @@ class TransitionMixture:
         alike: Sequence[np.ndarray],
     ) -> None:
         self._shares, self._rows = shares, len(outcomes)
-        self._copies = np.concatenate([np.pad(m, ((1, 0), (0, 0))) for m in alike])  # holes first
+        self._copies = np.concatenate(
+            [part for m in alike for part in (0 * m[:1], m)]
+        )  # holes first
         self._starts = starts_of([len(matrix) + 1 for matrix in alike])
         codes = [p[None] if p.ndim == 1 else np.indices(p.shape)[0] for p in parents]
         self.slots, lines = owners(starts_of(list(map(len, codes)))), np.concatenate(codes)
@@ -92,7 +94,7 @@ class TransitionMixture:
         posterior = left_out(self._strength)
         probabilities = posterior.sum(0)
         self._posterior = np.divide(posterior, probabilities, out=posterior)
-        self._stacked = (counts + self._strength * self._prior) / (totals[:, None] + self._strength)
+        self._counts = counts
         self.history.append(-float(np.log(probabilities) @ repeats))
 
     def _copying(self, counts: np.ndarray) -> np.ndarray:
@@ -105,8 +107,13 @@ class TransitionMixture:
         return copied * copies + (1 - copied) * self._shares
 
     @property
+    def _stacked(self) -> np.ndarray:
+        odds = self._counts + self._strength * self._prior
+        return odds / odds.sum(1, keepdims=True)
+
+    @property
     def matrices(self) -> list[np.ndarray]:
-        return [matrix[1:] for matrix in np.split(self._stacked, self._starts[1:-1])]
+        return [matrix[1:] for matrix in pieces(self._stacked, self._starts)]
 
     def terms(self) -> np.ndarray:
         """`(slots, rows)`: what each adds to the chance of what happened, for each of its own."""

@@ -1,4 +1,4 @@
-"""Ridge-penalised multinomial regression on a dense design, for many folds and targets at once.
+"""Ridge-penalised multinomial regression on a dense design, for many folds at once.
 
 The loss is the weighted negative log-likelihood plus `penalty / 2` times each squared coefficient.
 A column's coefficients sum to zero over the statuses, so the order of the statuses does not matter.
@@ -10,11 +10,13 @@ Newton's method for two statuses, and close to it for more, however sharp the pr
 from dataclasses import dataclass
 from functools import partial
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dtrtri
+from scipy.linalg.blas import strsm
+from scipy.linalg.lapack import dpotrf
 
-from plait.learn.optimize import minimize
+from plait.learn.optimize import dot, minimize
 
 PSEUDO_COUNT = 0.25  # of each status, spread over all rows, so that none is ever ruled out
 _INTERCEPT_PENALTY = 1e-3
@@ -27,14 +29,13 @@ _HESSIAN_ROWS = 10  # for each column: a sample's eigenvalues are then within a 
 
 @dataclass(frozen=True, eq=False)
 class MultinomialFit:
-    """Leading axes are `(folds, targets)`, each only if the problem had it."""
+    """The leading axis is of the folds, if the problem had any."""
 
     coefficients: np.ndarray  # (..., statuses, columns)
     intercepts: np.ndarray  # (..., statuses)
-    degrees_of_freedom: np.ndarray  # ([targets,] columns): each column's effective number
-    history: list[float]  # the penalised loss of all folds and targets, step by step
+    degrees_of_freedom: np.ndarray  # each column's effective number
+    history: list[float]  # the penalised loss of all folds, step by step
     converged: bool
-    information: np.ndarray  # (targets, blocks, columns + 1, columns + 1), for a warm start
 
     def logits(self, design: np.ndarray) -> np.ndarray:
         """`(..., statuses, rows)` for a `(rows, columns)` design, without offsets."""
@@ -57,14 +58,23 @@ def one_hot(codes: np.ndarray, statuses: int) -> np.ndarray:
     return (codes[..., None, :] == np.arange(statuses)[:, None]).astype(np.float32)
 
 
+class _Likelihood(NamedTuple):
+    """For each fold, without the penalty."""
+
+    points: np.ndarray  # (folds, statuses, columns + 1)
+    losses: np.ndarray
+    gradients: np.ndarray
+    shares: np.ndarray  # (folds, statuses - 1, rows): probabilities of the statuses after the first
+
+
 class Multinomial:
-    """A regression problem, which can be fitted under several penalties.
+    """A regression problem. Each fit starts from the last, so other penalties cost little.
 
     Args:
         design: `(rows, columns)`, with no intercept and no NaN. Column-major is copied fastest.
-        counts: `([targets,] statuses, rows)`, perhaps fractional. Zeros leave a row out.
-        weights: `([folds,] rows)`. Each fold is fitted apart, with the rows that it holds out at 0.
-        offsets: Added to the logits. It broadcasts to `([folds,] [targets,] statuses, rows)`.
+        counts: `(statuses, rows)`, perhaps fractional. Zeros leave a row out.
+        weights: `(folds, rows)`. Each fold is fitted apart, with the rows that it holds out at 0.
+        offsets: `(statuses, rows)`, added to the logits.
     """
 
     def __init__(
@@ -74,16 +84,14 @@ class Multinomial:
         weights: np.ndarray | None = None,
         offsets: np.ndarray | None = None,
     ) -> None:
-        rows, columns = design.shape
-        weights = np.ones(rows) if weights is None else weights
-        self._leading, self._targets = weights.shape[:-1] + counts.shape[:-2], counts.shape[:-2]
-        self._statuses = size = counts.shape[-2]
-        self._weights = np.atleast_2d(weights).astype(np.float32)[:, None]
-        counts = counts.astype(np.float32).reshape(prod(self._targets), size, rows)
-        totals = counts.sum(1, keepdims=True)
-        counts += PSEUDO_COUNT * totals / np.maximum(totals.sum(2, keepdims=True), 1)
-        self._counts, self._totals = counts, counts.sum(1)
-        self._shape = (len(self._weights), len(counts), size, columns + 1)
+        (rows, columns), size = design.shape, len(counts)
+        self._folds = 0 if weights is None else slice(None)
+        counts = counts.astype(np.float32)[None]
+        totals = counts.sum(1)
+        counts += totals * (PSEUDO_COUNT / max(totals.sum(), 1))
+        if weights is not None:
+            counts = counts * weights.astype(np.float32)[:, None]
+        self._counts, self._totals = counts[:, 1:], counts.sum(1)
 
         self._design = np.ones((columns + 1, rows), np.float32)
         self._design[:-1] = design.T
@@ -92,123 +100,94 @@ class Multinomial:
         # Logits are taken against status 0, which saves a row of every large array.
         self._against_first = np.eye(size, dtype=np.float32)[1:]
         self._against_first[:, 0] = -1
+        self._points = np.zeros((len(counts), size, columns + 1), np.float32)
         self._offsets = None
-        if offsets is not None:
-            offsets = np.broadcast_to(offsets, (*self._leading, size, rows))
-            self._offsets = self._against_first @ offsets.astype(np.float32).reshape(
-                *self._shape[:3], rows
-            )
+        if offsets is None:
+            logs = np.log(counts.sum(2) + 1e-3)
+            self._points[..., -1] = logs - logs.sum(1, keepdims=True) / size
+        else:
+            self._offsets = self._against_first @ offsets.astype(np.float32)
+        self._last = self._evaluated(self._points)
+        self._blocks: np.ndarray | None = None
 
-    def fit(
-        self,
-        penalties: np.ndarray | float,
-        start: MultinomialFit | None = None,
-        tolerance: float = 0.02,
-    ) -> MultinomialFit:
-        """Fit until no fold expects to gain `tolerance` nats.
-
-        `penalties` broadcasts to `([targets,] columns)`; infinity leaves a column out. `start` is
-        a fit to the same columns and targets, under any penalties. It may lack the folds.
-        """
-        folds, targets, size, width = self._shape
-        ridge = np.full((targets, 1, width), _INTERCEPT_PENALTY, np.float32)
-        ridge[:, 0, :-1] = penalties
-        free = np.isfinite(ridge)
-        ridge[~free] = 1
-        points = self._starting(start) * free
-        tolerances = np.maximum(tolerance, _ROUNDING * (self._weights * self._totals).sum(2))
+    def fit(self, penalties: np.ndarray | float, tolerance: float = 0.02) -> MultinomialFit:
+        """With a penalty for each column, until no fold expects to gain `tolerance` nats."""
+        folds, size, width = self._points.shape
+        ridge = np.full(width, _INTERCEPT_PENALTY, np.float32)
+        ridge[:-1] = penalties
+        tolerances = np.maximum(tolerance, _ROUNDING * self._totals.sum(1))
         history: list[float] = []
+        warm = self._blocks is not None
         for attempt, steps in enumerate(_STEPS):
-            warm = start is not None and attempt == 0
-            information = start.information if start and warm else self._information(points)
-            roots = _inverse_roots(information, ridge, free)
+            if self._blocks is None or attempt:
+                self._blocks = self._information()
+            roots = _inverse_roots(self._blocks, ridge)
             found = minimize(
-                partial(self._loss, ridge, free),
-                points.reshape(folds, targets, -1),
+                partial(self._loss, ridge),
+                self._points.reshape(folds, -1),
                 partial(self._precondition, roots),
                 tolerances,
-                2 * steps if warm else steps,
+                2 * steps if warm and not attempt else steps,
             )
-            points = found.points.reshape(self._shape)
+            self._points = found.points.reshape(folds, size, width)
             history += found.history[bool(history) :]
             if found.converged:
                 break
-        shrunk = np.square(roots).sum(2) * ridge
-        dof = (size - 1) * (free[:, 0] * (1 - shrunk.mean(1)))[:, :-1].clip(0)
-        points = points.reshape(*self._leading, size, width)
+        shrunk = np.einsum("kij,kij->i", roots, roots) * ridge / len(roots)
+        dof = (size - 1) * np.maximum(1 - shrunk[:-1], 0)
+        points = self._points[self._folds]
         coefficients = points[..., :-1]
-        return MultinomialFit(
-            coefficients,
-            points[..., -1] - coefficients @ self._means,
-            dof.reshape(*self._targets, width - 1),
-            history,
-            found.converged,
-            information,
-        )
+        intercepts = points[..., -1] - coefficients @ self._means
+        return MultinomialFit(coefficients, intercepts, dof, history, found.converged)
 
-    def _starting(self, start: MultinomialFit | None) -> np.ndarray:
-        points = np.zeros(self._shape, np.float32)
-        if start is not None:
-            view = points.reshape(*self._leading, *self._shape[2:])
-            view[..., :-1] = start.coefficients
-            view[..., -1] = start.intercepts + start.coefficients @ self._means
-        elif self._offsets is None:
-            logs = np.log(np.einsum("tkn,fn->ftk", self._counts, self._weights[:, 0]) + 1e-3)
-            points[..., -1] = logs - logs.mean(2, keepdims=True)
-        return points
+    def _likelihood(self, points: np.ndarray) -> _Likelihood:
+        if not (points == self._last.points).all():
+            self._last = self._evaluated(points)
+        return self._last
 
-    def _softmax(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The odds of the statuses after the first, the sum of all odds, and each row's loss."""
+    def _evaluated(self, points: np.ndarray) -> _Likelihood:
         logits = _product(self._against_first @ points, self._design)
         if self._offsets is not None:
-            logits += self._offsets[: len(points)]
-        losses = np.einsum("ftkn,tkn->ftn", logits, self._counts[:, 1:])
+            logits += self._offsets
+        seen = np.einsum("fkn,fkn->fn", logits, self._counts)
         shift, first = 0.0, 1.0
         if max(logits.max(initial=0), -logits.min(initial=0)) > _SAFE_LOGIT:
-            shift = logits.max(2, initial=0)
-            logits -= np.expand_dims(shift, 2)
+            shift = logits.max(1, initial=0)
+            logits -= np.expand_dims(shift, 1)
             np.maximum(logits, -_SAFE_LOGIT, out=logits)
             first = np.exp(-np.minimum(shift, _SAFE_LOGIT))
-        odds = np.exp(logits, out=logits)
-        sums = odds.sum(2)
+        shares = np.exp(logits, out=logits)
+        sums = shares.sum(1)
         sums += first
-        logs = np.log(sums)
-        logs += shift
-        logs *= self._totals
-        return odds, sums, np.subtract(logs, losses, out=losses)
+        shares /= sums[:, None]
+        losses = np.log(sums, out=sums)
+        losses += shift
+        losses *= self._totals
+        losses -= seen
+        residuals = shares * self._totals[:, None]
+        residuals -= self._counts
+        gradients = self._against_first.T @ _product(residuals, self._design.T)
+        return _Likelihood(points, losses.sum(1).astype(np.float64), gradients, shares)
 
-    def _loss(
-        self, ridge: np.ndarray, free: np.ndarray, flat: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        points = flat.reshape(self._shape)
-        residuals, sums, losses = self._softmax(points)
-        residuals *= np.divide(self._totals, sums, out=sums)[:, :, None]
-        residuals -= self._counts[:, 1:]
-        residuals *= self._weights[:, :, None]
-        losses *= self._weights
-        pull = ridge * points
-        gradients = self._against_first.T @ _product(residuals, self._design.T) + pull
-        penalty = 0.5 * (pull * points).sum((2, 3), np.float64)
-        return losses.sum(2) + penalty, (gradients * free).reshape(flat.shape)
+    def _loss(self, ridge: np.ndarray, flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        points, losses, gradients, _ = self._likelihood(flat.reshape(self._points.shape))
+        pull = (ridge * points).reshape(flat.shape)
+        return losses + dot(pull, flat) / 2, gradients.reshape(flat.shape) + pull
 
-    def _information(self, points: np.ndarray) -> np.ndarray:
-        """Each status's block of the likelihood's Hessian, at the first fold's `points`."""
-        size = self._statuses
-        odds, sums, _ = self._softmax(points[:1])
-        shares = odds[0] / sums[0][:, None]
+    def _information(self) -> np.ndarray:
+        """Each status's block of the likelihood's Hessian, at the first fold's points."""
+        folds, size, _ = self._points.shape
+        shares = self._likelihood(self._points).shares[0]
         if size != 2:  # with two statuses, the blocks are the same
-            shares = np.concatenate([1 - shares.sum(1, keepdims=True), shares], 1)
+            shares = np.concatenate([1 - shares.sum(0, keepdims=True), shares])
         # The factor makes the blocks exact where the statuses are equally likely.
-        weights = self._totals * self._weights.mean(0) * (size / max(size - 1, 1))
-        variances = np.maximum(shares * (1 - shares), 0) * weights[:, None]
-        diagonals = _product(variances, np.square(self._design).T)
-        pairs = zip(variances, diagonals, strict=True)
-        return np.array([list(map(partial(_gram, self._design), *pair)) for pair in pairs])
+        weights = self._totals.sum(0) * (size / max(size - 1, 1) / folds)
+        return _grams(self._design, np.maximum(shares * (1 - shares), 0) * weights)
 
     def _precondition(self, roots: np.ndarray, flat: np.ndarray) -> np.ndarray:
-        gradients = flat.reshape(self._shape).transpose(1, 2, 0, 3)
-        steps = (gradients @ roots.swapaxes(2, 3) @ roots).transpose(2, 0, 1, 3)
-        return (steps - steps.sum(2, keepdims=True) / self._statuses).reshape(flat.shape)
+        steps = flat.reshape(self._points.shape).swapaxes(0, 1) @ roots @ roots.mT
+        steps -= steps.sum(0) / len(steps)
+        return steps.swapaxes(0, 1).reshape(flat.shape)
 
 
 def _product(stack: np.ndarray, matrix: np.ndarray) -> np.ndarray:
@@ -217,29 +196,37 @@ def _product(stack: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     return (flat @ matrix).reshape(*stack.shape[:-1], matrix.shape[1])
 
 
-def _gram(design: np.ndarray, weights: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
-    """The weighted Gram matrix, from a systematic sample of the rows by weight if they are many."""
+def _grams(design: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """A Gram matrix for each line of `weights`: of a systematic sample, if the rows are many."""
     draws = _HESSIAN_ROWS * max(len(design), 50)
-    if len(weights) > 1.5 * draws and (total := weights.sum()) > 0:
-        inclusion = np.minimum(weights * (draws / total), 1)
-        # Golden-ratio thresholds are evenly spread, and fall in with no period of the data.
-        thresholds = np.arange(1, len(weights) + 1) * 0.6180339887498949
-        rows = np.flatnonzero(thresholds - np.floor(thresholds) < inclusion)
-        design, weights = design.take(rows, 1), weights[rows] / inclusion[rows]
-    scaled = design * np.sqrt(weights)
-    gram = scaled @ scaled.T
+    if design.shape[1] <= 1.5 * draws:
+        return np.array([(x := design * roots) @ x.T for roots in np.sqrt(weights)])
+    # Golden-ratio thresholds are evenly spread, and fall in with no period of the data.
+    thresholds = np.arange(1, design.shape[1] + 1) * 0.6180339887498949
+    thresholds -= np.floor(thresholds)
+    inclusion = np.minimum(weights * draws / (weights.sum(1, keepdims=True) + 1e-20), 1)
+    grams = np.empty((len(weights), len(design), len(design)), np.float32)
+    for gram, own, chances in zip(grams, weights, inclusion, strict=True):
+        rows = np.flatnonzero(thresholds < chances)
+        scaled = design.take(rows, 1) * np.sqrt(own[rows] / chances[rows])
+        np.matmul(scaled, scaled.T, out=gram)
     # A rare column that the sample missed would otherwise leap.
-    np.fill_diagonal(gram, np.maximum(gram.diagonal(), 0.8 * diagonal))
-    return gram
+    diagonals = np.einsum("kii->ki", grams)
+    np.maximum(diagonals, 0.8 * weights @ np.square(design).T, out=diagonals)
+    return grams
 
 
-def _inverse_roots(information: np.ndarray, ridge: np.ndarray, free: np.ndarray) -> np.ndarray:
-    """R for each block, such that R'R inverts the penalised block on the free columns."""
-    roots = np.empty_like(information)
-    hessians = (information * (free[..., None] & free[:, :, None])).astype(np.float64)
-    diagonals = np.einsum("tkii->tki", hessians)
-    diagonals += _JITTER * diagonals + ridge + 1e-9
-    for at in np.ndindex(information.shape[:2]):
-        factor, failed = dpotrf(hessians[at], lower=True)
-        roots[at] = np.diag(diagonals[at] ** -0.5) if failed else dtrtri(factor, lower=True)[0]
+def _inverse_roots(blocks: np.ndarray, ridge: np.ndarray) -> np.ndarray:
+    """R for each block, such that R R' inverts the penalised block."""
+    roots, hessians = np.zeros(blocks.shape, np.float32), blocks.astype(np.float64)
+    diagonals = hessians.reshape(len(blocks), -1)[:, :: len(ridge) + 1]
+    diagonals *= 1 + _JITTER
+    diagonals += ridge + 1e-9
+    roots.reshape(len(blocks), -1)[:, :: len(ridge) + 1] = 1
+    for root, hessian in zip(roots, hessians, strict=True):
+        factor, failed = dpotrf(hessian.T, lower=True, clean=False)
+        if failed:
+            root /= np.sqrt(hessian.diagonal())
+        else:  # a solve from the right is thrice as quick as LAPACK's inverse
+            root.T[...] = strsm(1, factor, root.T, side=1, lower=True, overwrite_b=True)
     return roots

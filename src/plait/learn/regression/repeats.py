@@ -1,14 +1,21 @@
 """Rows of a design that repeat, so that a fit need see each only once."""
 
+from functools import lru_cache
+
 import numpy as np
 import pandas as pd
 
 from plait.learn.regression.multinomial import one_hot
 
 
+@lru_cache(256)
+def _mixing(columns: int) -> np.ndarray:
+    return np.random.default_rng(0).random(columns)
+
+
 def row_patterns(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """One row of each distinct kind in `(columns, rows)`, and the kind of every row."""
-    kinds, keys = pd.factorize(np.random.default_rng(0).random(len(values)) @ values)
+    kinds, keys = pd.factorize(_mixing(len(values)) @ values)
     examples = np.empty(len(keys), np.int64)
     examples[kinds] = np.arange(len(kinds))
     return examples, kinds

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dpotrs, dtrtri
+from scipy.linalg.lapack import dposv, dpotrf, dpotrs, dtrtri
+
+from plait.ragged import pieces
 
 _FOCUS = 0.5  # the share of a column's prior variance that follows its own effect, not its group's
 _VARIANCES = 1e-6, 1e8  # the range of a prior variance, as a multiple of the noise's
@@ -13,15 +15,20 @@ _JITTER = 1e-6  # of the diagonal, above the rounding of a Gram matrix in single
 
 
 def with_ridge(grams: np.ndarray, penalties: np.ndarray) -> np.ndarray:
-    hessians = grams.copy()
-    np.einsum("...ii->...i", hessians)[...] += penalties
+    hessians, size = grams.copy(), grams.shape[-1]
+    hessians.reshape(*grams.shape[:-2], size * size)[..., :: size + 1] += penalties
     return hessians
 
 
 def solve(grams: np.ndarray, crosses: np.ndarray, penalties: np.ndarray) -> np.ndarray:
     """The coefficients of a stack of regressions. Cholesky is thrice as fast as NumPy's solve."""
-    pairs = zip(with_ridge(grams, penalties), crosses, strict=True)
-    return np.array([dpotrs(_factor(hessian), cross, lower=True)[0] for hessian, cross in pairs])
+    found = np.empty(crosses.shape)
+    for at, hessian in enumerate(with_ridge(grams, penalties)):
+        _, found[at], failed = dposv(hessian.T, crosses[at], True, True)  # lower, and in place
+        if failed:
+            factor = _factor(with_ridge(grams, penalties)[at])
+            found[at] = dpotrs(factor, crosses[at], lower=True)[0]
+    return found
 
 
 def solve_and_count(
@@ -97,7 +104,7 @@ class CrossFit:
     bounds: np.ndarray  # fold f has the rows `bounds[f]:bounds[f + 1]`; the rest have no outcome
 
     def predict(self, design: np.ndarray) -> np.ndarray:
-        parts = np.split(design, self.bounds[1:], 1)
+        parts = pieces(design, np.append(self.bounds, design.shape[1]), 1)
         return np.concatenate(list(map(np.matmul, self.coefficients, parts)))
 
 
@@ -119,10 +126,11 @@ def cross_fit(
     if weights is not None:
         both *= np.sqrt(weights[:rows] / weights[:rows].mean())
     # Sizes count the rows with no outcome too, so a column that is large only there is shrunk.
-    sizes = np.sqrt(np.vecdot(both, both) + np.r_[np.square(design[:, rows:]).sum(1), 0])
+    rest = design[:, rows:]
+    sizes = np.sqrt(np.vecdot(both, both) + np.append(np.vecdot(rest, rest), 0))
     sizes = sizes / np.sqrt(np.float32(len(outcomes))) + np.float32(1e-9)
     both /= sizes[:, None]
-    held = np.array([part @ part.T for part in np.split(both, bounds[1:-1], 1)], np.float64)
+    held = np.array([part @ part.T for part in pieces(both, bounds, 1)], np.float64)
     whole = held.sum(0)
     gram, cross, least = whole[:-1, :-1], whole[-1, :-1], _JITTER * rows + 1e-9
     penalties = np.full(len(gram), redundancy * len(gram) / 4 + least)

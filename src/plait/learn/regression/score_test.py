@@ -13,7 +13,8 @@ from scipy import fft
 from plait.learn import settings
 from plait.learn.regression.ridge import inverse_root
 
-_SHIFTS = (-4, -3, -2, 2, 3, 4)  # near enough to share a burst, too far to share a coincidence
+_REACH = 4  # rows that are near enough to share a burst
+_NEARBY = np.abs(np.arange(-_REACH, _REACH + 1)) > 1  # and too far to share a coincidence
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +61,8 @@ class Score:
         dispersion is read from nearby rows, and the rest of the excess is taken as Poisson.
         """
         noise = np.einsum("or,or->r", self.residuals, self.residuals) / outcomes
-        nearby = np.mean([self.information @ np.roll(noise, shift) for shift in _SHIFTS])
+        circle = noise.take(np.arange(-_REACH, len(noise) + _REACH), mode="wrap")
+        nearby = np.correlate(circle, self.information)[_NEARBY].mean()
         dispersion = max(float(nearby) / self.statistic / settings.DISPERSION_SLACK, 1)
         if dispersion > settings.CALIBRATION:  # in bursts, the rows themselves are noisier still
             dispersion = float(np.clip(self.sandwich, dispersion, 2 * dispersion))
@@ -117,7 +119,8 @@ class WeightedLeastSquares:
         self.residuals = residuals * self.roots
         grams = np.array([(x := self.design * root) @ x.T for root in self.roots], np.float64)
         size = len(self.design) * loadings.shape[1]
-        information = np.einsum("bcd,bo,bp->codp", grams, loadings, loadings).reshape(size, size)
+        pairs = loadings[:, :, None] * loadings[:, None]
+        information = np.tensordot(grams, pairs, (0, 0)).swapaxes(1, 2).reshape(size, size)
         information += (1e-5 * information.diagonal() + 1e-6) * np.eye(size)
         self.covariance = np.linalg.inv(information)
         score = self.design @ (self.residuals * self.roots).T @ loadings

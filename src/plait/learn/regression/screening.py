@@ -1,6 +1,8 @@
 """Screening groups of regressors by least squares, without fitting any rule."""
 
 from collections.abc import Sequence
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -14,7 +16,7 @@ _POWER_STEPS = 8
 
 def normal_score(statistic: np.ndarray | float, dof: np.ndarray | float) -> np.ndarray:
     """A χ² statistic on the normal scale (Wilson and Hilferty), where sizes can be compared."""
-    dof = np.maximum(dof, 1)
+    dof = np.maximum(dof, 1, dtype=np.float32)
     variance = 2 / (9 * dof)
     return (np.cbrt(np.maximum(statistic, 0) / dof) - 1 + variance) / np.sqrt(variance)
 
@@ -29,28 +31,34 @@ class Stepwise:
 
     def __init__(self, groups: Sequence[np.ndarray], outcomes: np.ndarray) -> None:
         self.rows = outcomes.shape[1]
-        self.values = np.vstack([*groups, outcomes])
-        self.values -= self.values.mean(1, keepdims=True)
+        self.values = np.concatenate([*groups, outcomes])
+        self.values -= self.values.sum(1, keepdims=True) / self.rows
         self.widths = np.array([len(group) for group in groups], np.int64)
         self.starts = starts_of(self.widths)
+        self._spans = [slice(*ends) for ends in pairwise(self.starts.tolist())]
         self.outcomes = slice(int(self.starts[-1]), len(self.values))
         self.swept = (self.values @ self.values.T).astype(np.float64)
         ridge = _RIDGE * max(np.finfo(self.values.dtype).eps, 1e-11)
-        np.einsum("ii->i", self.swept)[...] += ridge * self.swept.diagonal() + 1e-6
+        self.swept.ravel()[:: len(self.swept) + 1] += ridge * self.swept.diagonal() + 1e-6
         self.entered = np.zeros(len(groups), bool)
-        self._by_width = [
-            (slots, self.starts[slots, None] + np.arange(width))
-            for width in np.unique(self.widths[self.widths > 0])
-            for slots in [np.flatnonzero(self.widths == width)]
-        ]
+        self._statistics: np.ndarray | None = None
 
     def span(self, slot: int) -> slice:
-        return slice(self.starts[slot], self.starts[slot + 1])
+        return self._spans[slot]
+
+    @cached_property
+    def _by_width(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The slots of each width, and their columns."""
+        return [
+            (slots, self.starts[slots, None] + np.arange(width))
+            for width in set(self.widths.tolist()) - {0}
+            for slots in (self.widths == width).nonzero()
+        ]
 
     @property
     def columns(self) -> np.ndarray:
         """Those of the groups that are in."""
-        return np.flatnonzero(np.repeat(self.entered, self.widths))
+        return self.entered.repeat(self.widths).nonzero()[0]
 
     def toggle(self, slot: int) -> None:
         """Take a group in, or out again."""
@@ -63,6 +71,7 @@ class Stepwise:
         swept[:, span] = swept[span].T.copy()
         swept[span, span] = -inverse
         self.entered[slot] ^= True
+        self._statistics = None
 
     def statistics(self) -> np.ndarray:
         """`(groups, outcomes)`: each group's χ² statistic, given the other groups that are in.
@@ -70,6 +79,8 @@ class Stepwise:
         The outcomes are whitened in order, so a row's first entry is the first outcome's own
         statistic and its sum is that of them all.
         """
+        if self._statistics is not None:
+            return self._statistics
         cross = self.swept[:, self.outcomes] @ self.whitener().T
         statistics = np.zeros((len(self.widths), cross.shape[1]))
         for slots, places in self._by_width:
@@ -77,11 +88,12 @@ class Stepwise:
             parts = cross[places]
             slopes = parts / blocks if places.shape[1] == 1 else np.linalg.solve(blocks, parts)
             statistics[slots] = (parts * slopes).sum(1)
-        return np.abs(statistics)
+        self._statistics = np.abs(statistics)
+        return self._statistics
 
     def noise(self) -> np.ndarray:
         """The residuals' covariance."""
-        dof = max(self.rows - 1 - self.widths[self.entered].sum(), 1)
+        dof = max(self.rows - 1 - self.widths @ self.entered, 1)
         return self.swept[self.outcomes, self.outcomes] / dof
 
     def whitener(self) -> np.ndarray:

@@ -13,7 +13,6 @@ import numpy as np
 from plait.learn import settings
 from plait.learn.regression.multinomial import Multinomial, MultinomialFit
 from plait.learn.regression.ridge import evidence_variances, posterior_root
-from plait.ragged import owners, starts_of
 
 
 class Prior:
@@ -23,7 +22,7 @@ class Prior:
         places = {kind: at for at, kind in enumerate(dict.fromkeys(kinds))}
         self._kinds = np.array([places[kind] for kind in kinds], np.int64)
         self._guesses = np.array([settings.PRIOR_VARIANCES[kind] for kind in kinds], float)
-        self._owners = owners(starts_of(widths))
+        self._owners = np.arange(len(widths)).repeat(widths)
         self.variances = self._guesses
 
     @property
@@ -40,23 +39,26 @@ class Prior:
         )
 
 
-def fit_shrunk(
-    design: np.ndarray,
-    counts: np.ndarray,
-    prior: Prior,
-    rounds: int,
-    offsets: np.ndarray | None = None,
-) -> tuple[MultinomialFit, float]:
-    """A multinomial regression on `(columns, rows)`, and its effective number of parameters.
+class ShrunkMultinomial:
+    """A multinomial regression on `(columns, rows)`, fitted at first under the prior as it is."""
 
-    It is refitted `rounds` times, each under a better prior.
-    """
-    problem = Multinomial(design.T, counts, offsets=offsets)
-    fit = problem.fit(prior.penalties, None, settings.ROUGH_TOLERANCE)
-    for _ in range(rounds if len(design) else 0):
-        prior.update(np.square(fit.coefficients).sum(0), fit.degrees_of_freedom)
-        fit = problem.fit(prior.penalties, fit, settings.ROUGH_TOLERANCE)
-    return fit, float(fit.degrees_of_freedom.sum()) + len(counts) - 1
+    def __init__(
+        self,
+        design: np.ndarray,
+        counts: np.ndarray,
+        prior: Prior,
+        offsets: np.ndarray | None = None,
+    ) -> None:
+        self._problem, self._prior = Multinomial(design.T, counts, offsets=offsets), prior
+        self._fit = self._problem.fit(prior.penalties, settings.ROUGH_TOLERANCE)
+
+    def after(self, rounds: int) -> tuple[MultinomialFit, float]:
+        """The fit and its effective number of parameters, after refits under ever better priors."""
+        fit = self._fit
+        for _ in range(rounds if fit.coefficients.size else 0):
+            self._prior.update(np.square(fit.coefficients).sum(0), fit.degrees_of_freedom)
+            fit = self._fit = self._problem.fit(self._prior.penalties, settings.ROUGH_TOLERANCE)
+        return fit, float(fit.degrees_of_freedom.sum()) + len(fit.intercepts) - 1
 
 
 class Ridge(NamedTuple):

@@ -30,17 +30,22 @@ def long_delays(
     surprises -= surprises.mean(0)
     targets = surprises[rows - 1]
     sizes = np.sqrt(np.square(targets).sum(0)) + 1e-9
-    owners, scores = np.repeat(sites, widths), []
+    plain = np.outer(sizes, sizes) / np.float32(np.sqrt(len(rows)))
+    (near, far), lags = np.zeros((2, *plain.shape), np.float32), np.zeros(plain.shape, np.int64)
     for lag in range(HORIZON + 1):
         sources = surprises[rows - 1 - lag]
         products = abs(sources.T @ targets)
-        errors = np.outer(sizes, sizes) / np.sqrt(len(rows))
-        # Two rare changes that happen to fall together have a larger error than that.
-        if lag >= nearest and (products > _CLEAR * errors).any():
-            errors = np.maximum(errors, np.sqrt(np.square(sources).T @ np.square(targets)))
-        scores.append(products / errors)
-    near, far = np.max(scores[:nearest], 0), np.max(scores[nearest:], 0)
+        scores = products / plain
+        if lag < nearest:
+            np.maximum(near, scores, out=near)
+        elif scores.max() > _CLEAR:
+            # Two rare changes that happen to fall together have a larger error than that.
+            scores = products / np.maximum(
+                plain, np.sqrt(np.square(sources).T @ np.square(targets))
+            )
+            lags[scores > far] = lag
+            np.maximum(far, scores, out=far)
+    owners = np.repeat(sites, widths)
     far[(owners[:, None] == owners) | (far < _PEAK * near)] = 0
-    lags = nearest + np.argmax(scores[nearest:], 0)
     pairs = sorted(map(tuple, np.argwhere(far > _CLEAR)), key=lambda pair: -far[pair])
     return list(dict.fromkeys((int(owners[pair[0]]), int(lags[pair])) for pair in pairs))[:_MOST]

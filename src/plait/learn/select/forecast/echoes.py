@@ -5,6 +5,7 @@ such feature is fitted first, as a conditional logit, and the ridge is centred t
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -28,12 +29,10 @@ def shared_effects(
 ) -> np.ndarray:
     """`(statuses, columns)` coefficients, for a `(columns, rows)` design and its `counts`."""
     labels, starts, size = history.table.schema.statuses, starts_of(widths), len(counts)
+    identity = np.eye(size, dtype=np.float32)
     echoes = [
-        (
-            slice(*starts[at : at + 2]),
-            np.eye(size, dtype=np.float32) if isinstance(feature, Age) else contrasts(size),
-        )
-        for at, feature in enumerate(features)
+        (slice(*span), identity if isinstance(feature, Age) else contrasts(size))
+        for span, feature in zip(pairwise(starts.tolist()), features, strict=True)
         if isinstance(feature, Lag | Age | FadingMemory | FadingResponse)
         and labels[feature.column] == labels[site]
     ]
@@ -50,6 +49,6 @@ def shared_effects(
     inverse = np.linalg.inv(scaled @ scaled.T + penalty * np.eye(len(values)))
     found = minimize(loss, np.zeros(len(values)), inverse.__matmul__, 0.1, _MAX_STEPS, max_move=3)
     coefficients = np.zeros((size, len(design)), np.float32)
-    for (span, matrix), effect in zip(echoes, found.points, strict=True):
-        coefficients[:, span] = effect * (matrix - matrix.mean(0))
-    return coefficients
+    for (span, matrix), effect in zip(echoes, found.points.tolist(), strict=True):
+        coefficients[:, span] = effect * matrix
+    return coefficients - coefficients.sum(0) / size

@@ -14,7 +14,7 @@ from plait.learn.select.forecast.screen import Residuals, Screen, bar
 from plait.learn.select.forecast.thresholds import find_thresholds
 from plait.model.features import AnyFeature, FadingMemory, Lag, Level, Product
 from plait.model.offsets import Autoregression, volatility
-from plait.ragged import starts_of
+from plait.ragged import pieces, starts_of
 
 _ERRORS = 200  # that a model keeps: enough for a 95% interval
 _SOURCES = 24
@@ -92,17 +92,18 @@ def _fit(
     # A source's older numbers enter as what its last one does not say, on a scale of their own.
     # Otherwise one penalty could not suit both its level and its much smaller changes.
     first = dict(zip(kinds, starts.tolist(), strict=False))
+    lasts = {f.column: at for f, at in first.items() if isinstance(f, Level) and f.lag == 1}
+    pairs = [
+        (at, lasts[f.column]) for f, at in first.items() if isinstance(f, Level | FadingMemory)
+    ]
+    older, anchors = np.array([pair for pair in pairs if pair[0] != pair[1]]).T
+    rest, last = design[older], design[anchors]
+    slopes = np.vecdot(rest, last) / (np.vecdot(last, last) + 1e-9)
+    rest -= np.multiply(last, slopes[:, None], out=last)
+    scales = 1 / np.maximum(np.sqrt(np.vecdot(rest, rest) / len(used)), 0.01)
+    design[older] = np.multiply(rest, scales[:, None], out=rest)
     basis = np.eye(len(design))
-    for feature, at in first.items():
-        if (
-            isinstance(feature, Level | FadingMemory)
-            and (anchor := first[Level(feature.column)]) != at
-        ):
-            slope = design[at] @ design[anchor] / (design[anchor] @ design[anchor] + 1e-9)
-            design[at] -= slope * design[anchor]
-            scale = 1 / max(np.sqrt(design[at] @ design[at] / len(used)), 0.01)
-            design[at] *= scale
-            basis[at, at], basis[anchor, at] = scale, -slope * scale
+    basis[older, older], basis[anchors, older] = scales, -slopes * scales
 
     levels = history.levels(site)[0, offers.rows[used]]
     prior = Prior(list(map(len, blocks)), list(kinds.values()))
@@ -114,14 +115,15 @@ def _fit(
     expected = np.zeros(history.rows)
     expected[offers.rows] = weights.astype(np.float32) @ whole + intercept
     expected[offers.rows[used]] = levels - ridge.errors
-    by_feature = dict(zip(kinds, np.split(weights[None], starts[1:-1], 1), strict=True))
+    by_feature = dict(zip(kinds, pieces(weights[None], starts, 1), strict=True))
     linear = linear_of(by_feature, np.array([intercept]), values, used)
     picks = np.searchsorted(used, (np.arange(_ERRORS) + 0.5) * whole.shape[1] // _ERRORS)
     errors = ridge.errors[np.minimum(picks, len(used) - 1)].astype(float)
     owner = np.array([(*feature.sources, site)[0] for feature in kinds]).repeat(np.diff(starts))
-    members = np.unique(owner)[:, None] == owner
+    read = np.unique(owner)
+    members = read[:, None] == owner
     added = ((members * ridge.coefficients).astype(np.float32) @ design).var(1)
-    shares = dict(zip(np.unique(owner).tolist(), added / (ridge.errors.var() + 1e-12), strict=True))
+    shares = dict(zip(read.tolist(), added / (ridge.errors.var() + 1e-12), strict=True))
     return Fitted(
         Autoregression(linear, errors, float(ridge.dof) / len(used)), expected, ridge.dof, shares
     )

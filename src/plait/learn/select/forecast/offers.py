@@ -12,6 +12,7 @@ from plait.learn.select.forecast.delays import long_delays
 from plait.learn.select.forecast.screen import Screen
 from plait.model.features import AnyFeature, Elapsed, Lag, Number, Reading
 from plait.model.history import History
+from plait.ragged import pieces
 
 _POOL_COLUMNS = 300  # of other sites' statuses, which bounds the lags that are chosen
 _NATURAL_PERIODS = (1, 7, 365.25)  # days
@@ -103,9 +104,7 @@ class Offers:
     def pool(self) -> Screen:
         """Over `statuses`."""
         design = make_design(self.history, self.statuses, self.rows)
-        self._values.update(
-            zip(self.statuses, np.split(design.matrix.T, design.starts[1:-1]), strict=True)
-        )
+        self._values.update(zip(self.statuses, pieces(design.matrix.T, design.starts), strict=True))
         return Screen(design.matrix.T, design.starts)
 
     @cached_property
@@ -123,9 +122,9 @@ class Offers:
 
     def values(self, feature: AnyFeature) -> np.ndarray:
         """`(width, rows)` of a feature that many sites read."""
-        if feature not in self._values:
-            self._values[feature] = feature.values(self.history).take(self.rows, 1)
-        return self._values[feature]
+        if (values := self._values.get(feature)) is None:
+            values = self._values[feature] = feature.values(self.history).take(self.rows, 1)
+        return values
 
 
 def make_offers(

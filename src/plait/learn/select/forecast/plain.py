@@ -164,7 +164,7 @@ class PlainLearner(Target):
     @cached_property
     def additive(self) -> Regression:
         """The regression on the parents and any required inputs."""
-        return self.regression(self._needed, self.known, 1)
+        return self.regression(self._needed, self.known)(1)
 
     @property
     def logistic(self) -> Regression:
@@ -214,7 +214,7 @@ class PlainLearner(Target):
 
     def _try(self, kinds: Kinds) -> None:
         if len(kinds) > len(self.kinds):
-            stage = self.regression(kinds, self.known, 1)
+            stage = self.regression(kinds, self.known)(1)
             if self._beats(stage, self.plain, self.known):
                 self.plain, self.kinds = stage, kinds
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from plait.arrays import softmax
 from plait.learn import settings
-from plait.learn.regression.shrinkage import Prior, fit_ridge, fit_shrunk
+from plait.learn.regression.shrinkage import Prior, ShrunkMultinomial, fit_ridge
 from plait.learn.select.forecast.linear import GOLDEN, linear_of
 from plait.learn.select.forecast.site import SiteLearner
 from plait.learn.select.forecast.stages import Mixture, Regression
@@ -25,6 +25,7 @@ from plait.model.features import (
 from plait.model.history import MEMORY, History
 from plait.model.offsets import DECAYS, Linear, Offsets, decays
 from plait.model.rules import Influence, Logistic, Rule
+from plait.ragged import pieces, starts_of
 
 
 class RuleFit(NamedTuple):
@@ -81,7 +82,7 @@ def _offsets(learner: SiteLearner, stale: Linear | None) -> Offsets | None:
         for feature, term in plain.weights.items():
             if statuses_in(feature) or isinstance(feature, Reading):
                 weights[feature] = weights.get(feature, 0) - term
-        weights = {feature: part for feature, part in weights.items() if part.any()}
+        weights = {feature: part for feature, part in weights.items() if np.count_nonzero(part)}
         shift = stage.intercepts - plain.intercepts
         return linear_of(weights, shift, learner.values, rows) if weights else None
 
@@ -155,7 +156,7 @@ def _closed(learner: SiteLearner) -> Linear | None:
     fit = fit_ridge(np.concatenate(blocks), holes, Prior(widths, ["cycle"] * len(widths)), 0)
     if fit.errors.var() > holes.var() / 2:
         return None
-    parts = np.split(fit.coefficients[None], np.cumsum(widths)[:-1], 1)
+    parts = pieces(fit.coefficients[None], starts_of(widths), 1)
     weights, rows = dict(zip(calendar, parts, strict=True)), np.arange(len(holes))
     return linear_of(weights, np.array([fit.intercept]), learner.values, rows)
 
@@ -183,11 +184,11 @@ def _stale(learner: SiteLearner) -> tuple[Linear | None, bool]:
     widths, counts = list(map(len, values)), learner.counts.take(at, 1)
     prior = Prior(widths * len(DECAYS), ["stale"] * len(DECAYS) * len(widths))
     offsets = learner.logistic.logs.take(at, 1)
-    fit, dof = fit_shrunk(design, counts, prior, 1, offsets)
+    fit, dof = ShrunkMultinomial(design, counts, prior, offsets).after(1)
     gain = float(((fit.log_probabilities(design.T, offsets) - offsets) * counts).sum()) - dof
     if gain < settings.RICHER_MARGIN:
         return None, fit.converged
     weights = np.concatenate(np.split(fit.coefficients, len(DECAYS), 1))
-    parts = np.split(weights, np.cumsum(widths)[:-1], 1)
+    parts = pieces(weights, starts_of(widths), 1)
     by_feature = dict(zip(features, parts, strict=True))
     return linear_of(by_feature, -weights @ means, learner.values, at - gaps), fit.converged

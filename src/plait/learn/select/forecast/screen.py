@@ -62,7 +62,7 @@ class Screen:
 
     def __init__(self, values: np.ndarray, starts: np.ndarray) -> None:
         self._firsts = starts[:-1]
-        self._centred = values - values.mean(1, keepdims=True)
+        self._centred = values - values.sum(1, keepdims=True) / values.shape[1]
         self._squares = np.square(self._centred)
 
     @classmethod
@@ -73,13 +73,14 @@ class Screen:
         # Of two statuses, each mirrors the other.
         fits = [Residuals(v[:1], w[:1]) if len(v) == 2 else Residuals(v, w) for v, w in fits]
         residuals, variances = (np.concatenate(part) for part in zip(*fits, strict=True))
-        sizes = np.array([len(fit.values) for fit in fits])
-        shares = np.where(sizes > 1, 1 - 1 / sizes, 1)[:, None]  # of the statuses, that are free
-        information = variances @ self._squares.T
+        sizes = [len(fit.values) for fit in fits]
+        adding = np.diag([1 - (size > 1) / size for size in sizes])  # the free share of statuses
+        cells = np.empty((2, len(residuals), len(self._centred)), self._centred.dtype)
+        np.square(np.matmul(residuals, self._centred.T, out=cells[0]), out=cells[0])
         # The 1 is a unit prior, under which a status that hardly occurs counts for little.
-        cells = np.square(residuals @ self._centred.T), information
-        by_fit = np.add.reduceat(cells / (information + 1), starts_of(sizes)[:-1], 1)
-        statistics, dof = np.add.reduceat(by_fit, self._firsts, 2) * shares
+        cells /= np.matmul(variances, self._squares.T, out=cells[1]) + 1
+        by_fit = adding.astype(cells.dtype).repeat(sizes, 1) @ cells
+        statistics, dof = np.add.reduceat(by_fit, self._firsts, 2).astype(float)
         return list(map(Scores, statistics, dof))
 
     def grouped(self, groups: Sequence[Sequence[Residuals]]) -> list[list[Scores]]:

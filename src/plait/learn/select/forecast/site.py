@@ -64,38 +64,43 @@ class SiteLearner(PlainLearner):
             return
         if self.numbers and self.by_numbers:
             margins = self.numbers.regression.margins(history, self.site, self.numbers.expected)
-            margins = margins.take(offers.rows, 1)
-            kinds, draft = self._with_numbers(margins)
-        elif kinds := self._with_statuses(scores):
-            draft = self.regression(kinds, self.fresh, 0)
-        else:
+            margins, drafted = margins.take(offers.rows, 1), self._beside_numbers()
+        elif not (drafted := self._with_statuses(scores)):
             return
+        rows = self.fresh if self.by_numbers else self.known
+        regression = self.regression(drafted, rows, margins)
+        draft = regression(0)
+        kinds = drafted | (self._beyond_numbers(drafted, draft) if self.by_numbers else {})
         further = [feature for feature in self._further() if feature not in kinds]
         kinds |= self._picked(further, draft, len(further))
         kinds = self.with_thresholds(self._graded(), kinds, draft, self.fresh, margins)
         if not self.by_numbers and self.adopt(kinds):
             kinds |= self.kinds
-        stage = self.regression(kinds, self.fresh if self.by_numbers else self.known, 2, margins)
+        stage = (regression if kinds == drafted else self.regression(kinds, rows, margins))(2)
         stage = replace(stage, dof=stage.dof + self._optimism)
         # An older status of its own shows a memory, which in a short table is seldom of that lag.
         remembers = any(parent.column == self.site for parent in self.parents)
         if self._beats(stage, self.plain, self.fresh, remembers):
             self.rich = stage
 
-    def _with_numbers(self, margins: np.ndarray) -> tuple[Kinds, Stage]:
+    def _beside_numbers(self) -> Kinds:
         """The autoregression has read the other sites, so a few features do."""
         site = self.site
         kinds: Kinds = {Lag(site): "last status beside numbers"}
-        kinds |= dict.fromkeys([Distance(site), Change(site), FadingMemory(site, 8)], "own past")
-        draft = self.regression(kinds, self.fresh, 0, margins)
-        features = [f for f in dict.fromkeys([*self._own_past(), *self.kinds]) if f not in kinds]
+        return kinds | dict.fromkeys(
+            [Distance(site), Change(site), FadingMemory(site, 8)], "own past"
+        )
+
+    def _beyond_numbers(self, drafted: Kinds, draft: Stage) -> Kinds:
+        """What a draft from those misses."""
+        features = [f for f in dict.fromkeys([*self._own_past(), *self.kinds]) if f not in drafted]
         evidence = self.scores(features, draft, self.fresh).evidence()
-        kinds |= {features[at]: "own past" for at in np.flatnonzero(evidence > 1)}
+        kinds = {features[at]: "own past" for at in np.flatnonzero(evidence > 1)}
         # Where most numbers are equal, as on dry days, the statuses say more than the levels.
         lags = [Lag(source) for source in self.sources[: _DENSE_COEFFICIENTS // (self.size - 1)]]
         if lags and self.scores(lags, draft, self.fresh).joint_evidence() > 0:
             kinds |= {lag: "others' statuses" for lag in lags if lag not in kinds}
-        return kinds, draft
+        return kinds
 
     def _with_statuses(self, scores: Scores) -> Kinds:
         """All that may help a little, since shrinkage beats selection; or nothing at all."""

@@ -1,6 +1,6 @@
 """The fits from which one site's rule is put together."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,14 +9,14 @@ import numpy as np
 from plait.learn.regression.mixture import TransitionMixture
 from plait.learn.regression.multinomial import one_hot
 from plait.learn.regression.repeats import merge_rows
-from plait.learn.regression.shrinkage import Prior, fit_shrunk
+from plait.learn.regression.shrinkage import Prior, ShrunkMultinomial
 from plait.learn.select.forecast.echoes import shared_effects
 from plait.learn.select.forecast.offers import Offers
 from plait.learn.select.forecast.screen import Residuals, Scores, Screen
 from plait.learn.select.forecast.thresholds import find_thresholds
 from plait.model.features import AnyFeature, Lag, Product
 from plait.model.offsets import staleness
-from plait.ragged import starts_of
+from plait.ragged import pieces, starts_of
 
 FEW_STATUSES = 3
 _THRESHOLD_ROUNDS = 3
@@ -70,17 +70,17 @@ class Target:
 
     def values(self, feature: AnyFeature) -> np.ndarray:
         """`(width, rows)`. What no other site would read is not kept for them."""
-        private = self.site in feature.sources or len(feature.sources) > 1
-        if not private or isinstance(feature, Lag):
-            return self.offers.values(feature)
-        if feature not in self._values:
-            if isinstance(feature, Product):
-                first, second = self.values(feature.first), self.values(feature.second)
-                self._values[feature] = (first[:, None] * second).reshape(-1, first.shape[1])
-            else:
-                values = feature.values(self.offers.history)
-                self._values[feature] = values.take(self.offers.rows, 1)
-        return self._values[feature]
+        if (values := self._values.get(feature)) is not None:
+            return values
+        if isinstance(feature, Lag) or (len(read := feature.sources) < 2 and self.site not in read):
+            values = self.offers.values(feature)
+        elif isinstance(feature, Product):
+            first, second = self.values(feature.first), self.values(feature.second)
+            values = (first[:, None] * second).reshape(-1, first.shape[1])
+        else:
+            values = feature.values(self.offers.history).take(self.offers.rows, 1)
+        self._values[feature] = values
+        return values
 
     def own_chain(self) -> Residuals:
         """Those of a forecast from the site's last status alone."""
@@ -110,7 +110,7 @@ class Target:
                 break
             kinds = kinds | dict.fromkeys(found, "threshold")
             if remaining > 1:
-                draft = self.regression(kinds, rows, 0, extra)
+                draft = self.regression(kinds, rows, extra)(0)
         return kinds
 
     def losses(self, stage: Stage) -> np.ndarray:
@@ -121,9 +121,12 @@ class Target:
         return float(self.losses(stage).sum(where=rows, dtype=float)) + stage.dof
 
     def regression(
-        self, kinds: Kinds, rows: np.ndarray, rounds: int, extra: np.ndarray | None = None
-    ) -> Regression:
-        """A multinomial regression on features, and on `extra` columns of margins."""
+        self, kinds: Kinds, rows: np.ndarray, extra: np.ndarray | None = None
+    ) -> Callable[[int], Regression]:
+        """A multinomial regression on features, and on `extra` columns of margins.
+
+        Call the result with a number of further rounds in which to improve its prior.
+        """
         blocks = [*map(self.values, kinds), *([] if extra is None else [extra])]
         widths, design = list(map(len, blocks)), np.concatenate(blocks)
         prior = Prior(widths, [*kinds.values(), "margin"][: len(blocks)])
@@ -132,19 +135,24 @@ class Target:
             used, counts = merge_rows(used, self.codes[rows], self.size)
         else:
             counts = self.counts.compress(rows, 1)
-        history = self.offers.history
+        history, features, centre = self.offers.history, list(kinds), None
         if self.size > FEW_STATUSES and not history.has_numbers(self.site):
-            centre = shared_effects(history, self.site, list(kinds), widths, used, counts)
-            fit, dof = fit_shrunk(used, counts, prior, rounds, centre @ used)
-            fit = replace(fit, coefficients=fit.coefficients + centre)
-            dof += len(kinds) / 2  # the shared effects, which overlap each other and the ridge
-        else:
-            fit, dof = fit_shrunk(used, counts, prior, rounds)
-        *parts, extra_weights = np.split(fit.coefficients, starts_of(widths)[1 : len(kinds) + 1], 1)
-        return Regression(
-            fit.log_probabilities(design.T), dof, fit.history, fit.converged,
-            dict(zip(kinds, parts, strict=True)), fit.intercepts, extra_weights,
-        )  # fmt: skip
+            centre = shared_effects(history, self.site, features, widths, used, counts)
+        problem = ShrunkMultinomial(used, counts, prior, None if centre is None else centre @ used)
+        starts = starts_of([*widths, 0][: len(features) + 1])
+
+        def after(rounds: int) -> Regression:
+            fit, dof = problem.after(rounds)
+            if centre is not None:
+                fit = replace(fit, coefficients=fit.coefficients + centre)
+                dof += len(features) / 2  # the shared effects, which overlap the ridge
+            *parts, extra_weights = pieces(fit.coefficients, starts, 1)
+            return Regression(
+                fit.log_probabilities(design.T), dof, fit.history, fit.converged,
+                dict(zip(features, parts, strict=True)), fit.intercepts, extra_weights,
+            )  # fmt: skip
+
+        return after
 
     def mixture(self, parents: Sequence[Lag]) -> Mixture:
         history, rows = self.offers.history, self.offers.rows

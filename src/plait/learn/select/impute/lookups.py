@@ -24,20 +24,20 @@ def lookup_expert(context: Context, counts: np.ndarray, logs: np.ndarray) -> np.
     present, side = context.others_at(holes.rows, _CANDIDATES), int(np.sqrt(bins))
     places = (np.arange(1, bins) * counts.shape[1]) // bins
     fine = [np.sort(line[practice])[places].searchsorted(line) for line in present]
-    coarse = [np.unique(line * side // bins, return_inverse=True)[1] for line in fine[:_PAIRED]]
+    coarse = [line * side // bins for line in fine[:_PAIRED]]
     keys = fine + [first * side + second for first, second in combinations(coarse, 2)]
     expected, folds = np.exp(logs[:, practice]), len(holes.bounds)
-    best, most = None, 0.0
+    best, most, lines = None, 0.0, np.concatenate([counts, expected], dtype=np.float64)
     for key in keys:
         cells = holes.folds * bins + key
-        tables = np.array(
-            [np.bincount(cells[practice], line, folds * bins) for line in (*counts, *expected)]
-        ).reshape(2, len(counts), folds, bins)
+        tables = np.array([np.bincount(cells[practice], line, folds * bins) for line in lines])
+        tables = tables.reshape(2, len(counts), folds, bins)
         seen, due = tables.sum(2, keepdims=True) - tables + _PRIOR_CELLS / len(counts)
-        shifts = np.log(seen / due).reshape(len(counts), -1).astype(np.float32).take(cells, 1)
-        held = shifts[:, practice]
-        centred = held - (held * expected).sum(0)
-        gradient, hessian = (centred * counts).sum(), (centred**2 * expected).sum() + 1
+        shifts = np.log((seen / due).astype(np.float32)).reshape(len(counts), -1)
+        # A score test of the shifts, whose sums over cells are the tables' but for one term.
+        means = np.einsum("kc,kc->c", shifts.take(cells[practice], 1), expected)
+        gradient = np.vdot(shifts, tables[0]) - means.sum()
+        hessian = np.vdot(np.square(shifts), tables[1]) - means @ means + 1
         if gradient > 0 and (gain := gradient**2 / hessian / 2) > most:
-            best, most = shifts, gain
+            best, most = shifts.take(cells, 1), gain
     return best if most > settings.FILL_CHANCE_GAIN else None

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plait.learn.regression.multinomial import one_hot
 from plait.learn.select.impute.context import Context, sides_of
 
 _SERIES = 3  # the most relevant, that are split
@@ -31,13 +30,16 @@ def best_splits(context: Context, counts: np.ndarray) -> list[Split]:
 def _split(values: np.ndarray, vague: np.ndarray, folds: np.ndarray, counts: np.ndarray) -> Split:
     order = np.argsort(values[: counts.shape[1]])
     ordered, size = values[order], folds.max() + 1
-    training = 1 - one_hot(folds[order], size)
-    below = (training[:, None] * counts[:, order]).cumsum(2)  # (folds, statuses, cells)
+    training = folds[order] != np.arange(size)[:, None]
+    # (folds, statuses, cells). NumPy accumulates whole numbers ten times as fast as floats.
+    below = (training[:, None] & (counts.take(order, 1) > 0)).cumsum(2, np.int32)
     ends = np.flatnonzero(np.diff(ordered, append=np.inf))  # of runs of equal values
-    below, totals = below[..., ends], below[..., -1:]
-    left, cells = below.sum(1), totals.sum(1)
+    below = below.take(ends, 2).astype(np.float32)
+    left, totals = below.sum(1), below[..., -1:]
     usual = (totals + 0.5) / (totals + 0.5).sum(1, keepdims=True)
-    gains = np.square(below - usual * left[:, None]).sum(1) / ((left + 1) * (cells - left + 1))
+    excess = usual * left[:, None]
+    excess -= below
+    gains = np.einsum("fkc,fkc->fc", excess, excess) / ((left + 1) * (left[:, -1:] - left + 1))
     best = gains.argmax(1)
     points = (ordered[ends[best]] + ordered.take(ends[best] + 1, mode="clip")) / 2
     sides = sides_of(values - points[folds], vague, np.zeros(1))[0]

@@ -227,9 +227,8 @@ def _regressed(
     # Halfway to standardising: a rare column may have a large effect, but not a huge one.
     spreads = design[:, practice].std(1) + 1e-3
     penalties = settings.FILL_FIRST_PENALTY * np.sqrt(redundancy * np.bincount(groups)[groups])
-    fit = None
     for done in range(_ROUNDS):
-        fit = problem.fit(np.maximum(penalties * spreads, _LEAST_PENALTY), fit, _TOLERANCE)
+        fit = problem.fit(np.maximum(penalties * spreads, _LEAST_PENALTY), _TOLERANCE)
         logs = fit.log_probabilities(design.T, offsets)
         held_out = logs[folds, :, cells].T
         candidates.append(np.hstack([held_out, log_softmax(logs[..., holes.real].mean(0))]))

@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.special import chdtrc
 
+from plait.arrays import logs
 from plait.learn import settings
 from plait.learn.regression.screening import Stepwise, lagged_products, normal_score
 from plait.learn.select.knowledge import Knowledge
@@ -282,26 +283,35 @@ def _scan(growing: list[Shortlist], reach: int, level: float) -> list[list[Paren
 
     def squares(values: np.ndarray) -> np.ndarray:
         products = lagged_products(residuals, values, lags.tolist(), series.table.positions)
-        return np.square(products) / (np.vecdot(values, values) / values.shape[1] + 1e-12)
+        np.square(products, out=products)
+        return np.divide(
+            products, np.vecdot(values, values) / values.shape[1] + 1e-12, out=products
+        )
 
     levels, steps = squares(series.values), squares(np.vstack([series.values[:0], *changes]))
     firsts, widths = series.starts[sources], np.diff(series.starts)[sources]
-    sums = np.zeros((*levels.shape[:2], len(sources)), levels.dtype)  # over a source's columns
-    for column in range(widths.max(initial=0)):
-        sums[..., column < widths] += levels.take(firsts[column < widths] + column, 2)
+    places = np.arange(widths.max(initial=0))[:, None]
     ordered = np.array([series.codings[source].ordered for source in sources.tolist()], bool)
+
+    def by_source(columns: np.ndarray) -> np.ndarray:
+        return np.einsum(
+            "lps,ps->ls", columns.take(firsts + places, 1, mode="clip"), places < widths
+        )
+
     pools = []
     for top, shortlist in zip(tops, growing, strict=False):
-        target, height = shortlist.target, len(shortlist.residuals)
-        linear = candidates.outcomes(Parent(0, 1, "amount"), target)
-        lead, whole = (sums[:, top : top + size].sum(1) for size in (linear, height))
-        statistics, dof = np.zeros((2, len(_VIEWS), len(lags), len(series.codings)))
-        amounts = np.where(ordered, levels[:, top : top + linear].sum(1)[:, firsts], lead)
-        statistics[0][:, sources] = amounts
-        dof[0][:, sources] = np.where(ordered, 1, widths) * linear
-        statistics[1][:, slow], dof[1] = steps[:, top : top + linear].sum(1), linear
-        statistics[2][:, sources], dof[2][:, sources] = whole, widths * height
-        scores = normal_score(statistics / len(shortlist.rows), dof)
+        height, rows = len(shortlist.residuals), len(shortlist.rows)
+        linear = candidates.outcomes(Parent(0, 1, "amount"), shortlist.target)
+        scores = np.zeros((len(_VIEWS), len(lags), len(series.codings)))
+        if shortlist.weights[0].any():
+            lead = levels[:, top : top + linear].sum(1)
+            amounts = np.where(ordered, lead[:, firsts], by_source(lead))
+            scores[0][:, sources] = normal_score(
+                amounts / rows, np.where(ordered, 1, widths) * linear
+            )
+        scores[1][:, slow] = normal_score(steps[:, top : top + linear].sum(1) / rows, linear)
+        whole = by_source(levels[:, top : top + height].sum(1))
+        scores[2][:, sources] = normal_score(whole / rows, widths * height)
         pools.append(_pool(shortlist, np.square(np.maximum(scores, 0)) / 2, level))
     return pools
 
@@ -311,16 +321,16 @@ def _pool(shortlist: Shortlist, evidence: np.ndarray, level: float) -> list[Pare
     candidates, target = shortlist.candidates, shortlist.target
     sources = candidates.lagged & candidates.knowledge.allowed[target, : len(candidates.lagged)]
     lags = candidates.lag_weights(np.arange(1, evidence.shape[1] + 1))
-    priors = shortlist.weights[:, None] * lags[:, None] * sources
+    priors = logs(shortlist.weights * sources * level)[:, None] + np.log(lags)[:, None]
     held = [parent for parent in shortlist.parents() if parent.source < len(sources) and parent.lag]
     for parent in held:
-        priors[:, parent.lag - 1 : parent.lag, parent.source] = 0
-    margins = evidence + np.log(np.maximum(priors, 1e-300) * level)
+        priors[:, parent.lag - 1 : parent.lag, parent.source] = -np.inf
+    margins = evidence + priors
     # The scan understates a source that resembles the parents, so the first lag gets a free try.
     promising = margins > -settings.SCAN_SLACK
     if sources.sum() <= _POOL:
-        promising[:, 0] |= priors[:, 0] > 0
-    best = np.flatnonzero(promising & (priors > 0))
+        promising[:, 0] |= priors[:, 0] > -np.inf
+    best = np.flatnonzero(promising)
     best = best[np.argsort(-margins.flat[best], kind="stable")[:_POOL]]
     places = zip(*(axis.tolist() for axis in np.unravel_index(best, margins.shape)), strict=True)
     pool = [Parent(source, lag + 1, _VIEWS[view]) for view, lag, source in places]

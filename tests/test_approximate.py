@@ -403,7 +403,7 @@ def test_chains_in_lanes_agree_with_exact_inference(sizes, monkeypatch):
     data = [table.mask(rng.random(table.shape) < 0.6) for table in data]
     for module, name in ((refinement, "STRONG"), (counts, "_BIASED"), (refinement, "_NEAR")):
         monkeypatch.setattr(module, name, 0)
-    monkeypatch.setattr(refinement._Refiner, "_trust", lambda *_: 1)
+    monkeypatch.setattr(refinement, "trust", lambda ledger, *_: np.ones(ledger.places.shape))
     monkeypatch.setattr(refinement, "_MEAN_ERROR", 0.001)
     monkeypatch.setattr(lanes, "Chains", None)
     monkeypatch.setattr(clusters, "find_clusters", lambda *_: ())

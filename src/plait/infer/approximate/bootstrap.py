@@ -8,6 +8,7 @@ import numpy as np
 from plait.infer.approximate.coupling import coupling_of
 from plait.infer.approximate.islands import LEAK, Islands, run_islands, seeds_of
 from plait.infer.approximate.job import Job
+from plait.infer.approximate.ledger import Ledger
 from plait.kernels.approximate.bootstrap import BLOCK, FEW, Crowd, run_bootstrap
 from plait.kernels.layout import SOFTMAX, Cells
 from plait.model.spec import Spec
@@ -62,8 +63,7 @@ class Bootstrap:
     def run(
         self,
         count: int,
-        shape: tuple[int, ...],
-        columns: np.ndarray,
+        ledger: Ledger,
         resumed: tuple[np.ndarray, int] | None = None,
     ) -> Islands:
         """Filter all rows; or only the last, given the islands' rings and that row's step."""
@@ -86,7 +86,7 @@ class Bootstrap:
 
         counts = np.full(job.rows, count)
         cost = self.cost * count / (job.rows if resumed else 1)
-        return run_islands(job, work, ISLANDS, counts, cost, shape, columns)
+        return run_islands(job, work, ISLANDS, counts, cost, ledger)
 
 
 def rows_kept(spec: Spec) -> int:

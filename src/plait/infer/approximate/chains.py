@@ -3,12 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from copy import deepcopy
+from functools import cached_property
 from itertools import compress
 from typing import Any, TypeVar
 
 import numpy as np
 
 from plait.infer.approximate.job import Job, side_by_side
+from plait.infer.approximate.ledger import Ledger
 from plait.infer.approximate.net import net_of, new_chain, opening_costs, tables_of
 from plait.infer.approximate.propagation import NO_MATRIX, NO_VECTOR, Smoother
 from plait.infer.approximate.wiring import tangled, wiring_of
@@ -20,14 +22,14 @@ from plait.kernels.layout import OBSERVED
 from plait.model.spec import Spec, structural
 from plait.plan.effort import SECOND
 from plait.plan.memory import require_room
-from plait.plan.structure import reach
-from plait.ragged import starts_of
+from plait.plan.structure import reach, site_mask
 
 Result = TypeVar("Result")
 
 FAITHFUL, GREEDY = Tempering(1.0, 0.0, False), Tempering(1.0, 0.0, True)
 _COOLING, _HEATING = np.linspace(0.3, 0.9, 10), 0.1 * SECOND  # powers, and their budget
 _SLIGHT_LEAK = 1e-30
+_NO_PLACES = np.empty((0, 0), np.int64)
 _SCRATCH = 2**22  # numbers, which bound the rows of a run
 _CACHED_ODDS = 2**15  # numbers, which bound the rows that are worked on together
 _REPAIR_ROUNDS, _RESTARTS, _RESTARTING = 8, 30, SECOND
@@ -45,11 +47,15 @@ class Sampler(ABC):
     def __init__(self, job: Job, task: str, cells: np.ndarray, costs: np.ndarray) -> None:
         """For each variable, how many cells are redrawn, and the cost of redrawing one."""
         self.job, self.task, self.cells, self.costs = job, task, cells, cells * costs
-        sites = np.flatnonzero(job.holes[: len(job.spec.sites)])
-        self.owners = np.repeat(sites, job.spec.rules.sizes[sites])  # of each column of the sums
-        self.columns = np.full(job.spec.variables, -1)
-        self.columns[sites] = starts_of(job.spec.rules.sizes[sites])[:-1]
         self.focus(cells > 0)
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        """That of the `sums` of a sweep."""
+        return Ledger(self.job, site_mask(self.job.spec))
+
+    def places(self, sums: np.ndarray) -> np.ndarray:
+        return self.ledger.places if len(sums) else _NO_PLACES
 
     def focus(self, variables: np.ndarray) -> None:
         """Redraw only the masked variables from now on."""
@@ -72,7 +78,7 @@ class Sampler(ABC):
 
     @abstractmethod
     def sweep(
-        self, k: int, sweeps: int, monitor: np.ndarray, *, sums: np.ndarray = NO_MATRIX
+        self, k: int, sweeps: int, monitor: np.ndarray, *, sums: np.ndarray = NO_VECTOR
     ) -> None:
         """Each sweep adds to any `sums` the set's mean of the distributions that it drew from."""
 
@@ -188,7 +194,7 @@ class Chains(Sampler):
         sweeps: int,
         monitor: np.ndarray,
         *,
-        sums: np.ndarray = NO_MATRIX,
+        sums: np.ndarray = NO_VECTOR,
         tempering: Tempering = FAITHFUL,
         guides: np.ndarray = NO_MATRIX,
         net: Net | None = None,
@@ -221,7 +227,7 @@ class Chains(Sampler):
             tempering,
             guides,
             sums,
-            self.columns,
+            self.places(sums),
             monitor,
         )
 

@@ -96,7 +96,7 @@ def _tally(chains: Sampler, answer: Answer, warming: int) -> None:
 
     def work(k: int, monitor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         counts = np.zeros_like(answer.counts)
-        sums = np.zeros((job.rows if answer.marginals.size else 0, len(chains.owners)))
+        sums = np.zeros(chains.ledger.size if answer.marginals.size else 0)
         if warming:
             chains.sweep(k, warming, monitor)
         for _ in range(tallies):
@@ -106,7 +106,8 @@ def _tally(chains: Sampler, answer: Answer, warming: int) -> None:
 
     counts, sums = zip(*chains.each(work, warming + 3 * tallies), strict=True)
     answer.counts += np.mean(counts, 0) / tallies
-    job.report(np.mean(sums, 0) / tallies, chains.columns, answer.marginals, answer.columns)
+    if answer.marginals.size:
+        chains.ledger.write(np.mean(sums, 0) / tallies, answer.marginals, answer.columns)
     if carried:
         carried.paths[job.holes.tobytes()] = [chains.paths(k) for k in range(len(chains.chains))]
         carried.steps = min(carried.steps, job.budget(_FITTING) / (cost + carried.overhead))

@@ -11,6 +11,7 @@ from plait.infer.approximate.bootstrap import Bootstrap
 from plait.infer.approximate.coupling import coupling_of
 from plait.infer.approximate.islands import Islands
 from plait.infer.approximate.job import Job, seed_for, whole_groups
+from plait.infer.approximate.ledger import Ledger
 from plait.infer.approximate.particles import BUDGET, Particles
 from plait.infer.approximate.propagation import NO_COLUMNS, NO_MATRIX, NO_VECTOR, Filter
 from plait.infer.approximate.wiring import logistic_variables
@@ -59,22 +60,18 @@ def _refine(
     job: Job, seed: int, logs: np.ndarray, marginals: np.ndarray, columns: np.ndarray
 ) -> tuple[np.ndarray, bool]:
     """Move the marginals toward the particles', for as long as they keep all likely statuses."""
-    islands = _swarms(job, seed, marginals.shape, columns, np.zeros(job.rows, bool), _FEWEST)
+    islands = _swarms(job, seed, Ledger(job, columns >= 0), np.zeros(job.rows, bool), _FEWEST)
     if islands is None:
         return logs, False
     # Sums up to each row, so that the filter does not look ahead.
-    gaps, missed = islands.corrections(marginals, columns[columns >= 0], partial(np.cumsum, axis=0))
-    lost = np.maximum.accumulate(missed)
-    job.report(marginals + gaps * ~lost[:, None], columns, marginals, columns)
-    scored = islands.scored and not lost[-1]
+    scored = islands.correct(marginals, columns, partial(np.cumsum, axis=0)) and islands.scored
     return (islands.step_logs if scored else logs), scored and islands.agree
 
 
 def _swarms(
     job: Job,
     seed: int,
-    shape: tuple[int, ...],
-    columns: np.ndarray,
+    ledger: Ledger,
     boosted: np.ndarray | None,
     fewest: int = 0,
 ) -> Islands | None:
@@ -83,12 +80,12 @@ def _swarms(
     counts, most = moved.row_counts(boosted), plain.affordable(budget)
     usual = counts[job.seen & (counts > 1)].max(initial=1)
     if plain.survivors(most) < usual:
-        return moved.run(counts, shape, columns) if usual >= fewest else None
+        return moved.run(counts, ledger) if usual >= fewest else None
     count = _FIRST_COUNT if most > 3 * _FIRST_COUNT else most
-    islands = plain.run(count, shape, columns)
+    islands = plain.run(count, ledger)
     while islands.rough[-1] and (most := most - count) >= 2 * count:
         count = _GROWTH * count if most > 2 * _GROWTH * count else most
-        islands = islands.then(plain.run(count, shape, columns), islands.rough)
+        islands = islands.then(plain.run(count, ledger), islands.rough)
     return islands
 
 
@@ -100,17 +97,14 @@ def particle_filter(
     boosted: np.ndarray | None = None,
 ) -> tuple[np.ndarray, bool]:
     """Write any marginals; return each row's log-probability, and whether all can be trusted."""
-    shape = marginals.shape
-    if not marginals.size:
-        shape, columns, boosted = (0, 0), NO_COLUMNS, np.zeros(job.rows, bool)
-    islands = _swarms(job, seed, shape, columns, boosted)
+    ledger = Ledger(job, columns >= 0 if marginals.size else False)
+    islands = _swarms(job, seed, ledger, boosted if marginals.size else np.zeros(job.rows, bool))
     assert islands is not None
-    if marginals.size:
-        job.report(islands.means, columns, marginals, columns)
+    islands.report(marginals, columns)
     logs = islands.step_logs
     if islands.lost.any():  # perhaps the data is impossible, which propagation may prove
         logs[np.isinf(Filter(job).step_logs())] = -np.inf
-    return logs, islands.agree and not islands.may_have_lost_statuses(columns)
+    return logs, islands.agree and not islands.may_have_lost_statuses()
 
 
 def particle_likelihoods(job: Job, seed: int) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 from plait.infer.approximate.averages import trust
 from plait.infer.approximate.coupling import coupling_of
 from plait.infer.approximate.job import Job, side_by_side
+from plait.infer.approximate.ledger import Ledger
 from plait.plan import structure
 
 LEAK = 1e-30  # a swarm outlives a cell that none of its particles allows
@@ -24,7 +25,8 @@ _PERSISTENT = 0.99  # a link from a site to itself, under which a rare status la
 class Islands:
     job: Job
     logs: np.ndarray  # (islands, rows) each row's log-probability
-    beliefs: np.ndarray  # (islands, rows, ·) or with no rows; zero where nothing was sampled
+    ledger: Ledger
+    beliefs: np.ndarray  # (islands, its entries)
     counts: np.ndarray  # (rows,) particles on each island
 
     @cached_property
@@ -35,7 +37,7 @@ class Islands:
     def variances(self) -> np.ndarray:
         """Of the means."""
         count = len(self.beliefs)
-        squares = np.einsum("irc,irc->rc", self.beliefs, self.beliefs) / count
+        squares = np.einsum("ie,ie->e", self.beliefs, self.beliefs) / count
         return np.asarray((squares - self.means**2).clip(0) / (count - 1))
 
     @cached_property
@@ -48,9 +50,9 @@ class Islands:
         signs: np.ndarray = np.ones((1, 1))
         while len(signs) < len(self.beliefs):
             signs = np.kron(signs, [[1, 1], [1, -1]])
-        if not self.beliefs.size:
-            return np.zeros(self.job.rows)
-        gaps = [np.abs(np.tensordot(row, self.beliefs, 1)).max(1) for row in signs[1:] / len(signs)]
+        gaps = np.zeros((len(signs) - 1, self.job.rows))
+        for worst, halving in zip(gaps, signs[1:] / len(signs), strict=True):
+            np.maximum.at(worst, self.ledger.rows, np.abs(halving @ self.beliefs))
         return np.asarray(np.maximum.accumulate(gaps, 1).mean(0))
 
     @cached_property
@@ -94,41 +96,46 @@ class Islands:
     @cached_property
     def extinct(self) -> np.ndarray:
         """Like the means: the statuses that hardly any particle has."""
-        return np.asarray(self.means * self.counts[: len(self.means), None] * len(self.logs) < _FEW)
+        return np.asarray(self.means * self.counts[self.ledger.rows] * len(self.logs) < _FEW)
 
-    def corrections(
-        self, beliefs: np.ndarray, firsts: np.ndarray, pool: Callable[[np.ndarray], np.ndarray]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """What to add to another method's `beliefs` in the last rows, by `trust`; and the rows in
-        which the particles lack a likely status."""
-        rows, widths = slice(-len(beliefs), None), np.diff(np.r_[firsts, beliefs.shape[1]])
-        sampled = np.add.reduceat(self.means[rows], firsts, 1) > 0
-        gaps = (self.means[rows] - beliefs) * sampled.repeat(widths, 1)
-        missed = self.lost[rows] | (self.extinct[rows] & (gaps < -_MISSED)).any(1)
-        return gaps * trust(gaps, self.variances[rows], sampled, firsts, pool), missed
+    def correct(
+        self, marginals: np.ndarray, columns: np.ndarray, pool: Callable[[np.ndarray], np.ndarray]
+    ) -> bool:
+        """Move another method's marginals by `trust`, until a row in which the particles lack a
+        likely status. True if there is none."""
+        ledger = self.ledger
+        gaps = self.means - (theirs := ledger.read(marginals, columns))
+        missed = self.lost
+        missed[ledger.rows[self.extinct & (gaps < -_MISSED)]] = True
+        weights = (
+            trust(ledger, gaps, self.variances, pool) * ~np.maximum.accumulate(missed)[:, None]
+        )
+        ledger.write(theirs + ledger.of_cells(weights) * gaps, marginals, columns)
+        return not missed.any()
 
-    def may_have_lost_statuses(self, columns: np.ndarray) -> bool:
+    def report(self, marginals: np.ndarray, columns: np.ndarray) -> None:
+        self.ledger.write(self.means, marginals, columns)
+
+    def may_have_lost_statuses(self) -> bool:
         """Whether evidence may have come to favour a status that the particles cannot reach."""
         job, spec = self.job, self.job.spec
         coupling, (source, target, _) = coupling_of(spec), structure.links(spec)
         lasting = source[(source == target) & (coupling.link_strengths > _PERSISTENT)]
         risky = (coupling.least < LEAK) | structure.marked(spec, lasting)
-        for site in np.flatnonzero((risky & (job.holes > 0))[: len(spec.sites)]):
-            rare = job.hidden[:, site]
-            if self.beliefs.size and columns[site] >= 0:
-                rare = rare & self.extinct[:, columns[site] :][:, : spec.rules.sizes[site]].any(1)
-            if (rare[job.seen][1:] & rare[job.seen][:-1]).any():
-                return True
-        return False
+        if not (risky := risky & (job.holes > 0) & structure.site_mask(spec)).any():
+            return False
+        rare = job.hidden & ((self.ledger.places < 0) | (self.ledger.by_cell(self.extinct) > 0))
+        rare = rare[np.ix_(job.seen, risky)]
+        return bool((rare[1:] & rare[:-1]).any())
 
     def then(self, later: "Islands", rows: np.ndarray) -> "Islands":
         """With the masked rows from another run."""
-        beliefs = np.where(rows[: self.beliefs.shape[1], None], later.beliefs, self.beliefs)
+        beliefs = np.where(rows[self.ledger.rows], later.beliefs, self.beliefs)
         logs, counts = (
             np.where(rows, later.logs, self.logs),
             np.where(rows, later.counts, self.counts),
         )
-        return Islands(self.job, logs, beliefs, counts)
+        return Islands(self.job, logs, self.ledger, beliefs, counts)
 
 
 def run_islands(
@@ -137,20 +144,19 @@ def run_islands(
     islands: int,
     counts: np.ndarray,
     cost: float,
-    shape: tuple[int, ...],
-    columns: np.ndarray,
+    ledger: Ledger,
 ) -> Islands:
-    """`work(island, rows, reports, monitor)` filters rows into step logs, sums and columns."""
+    """`work(island, rows, reports, monitor)` filters rows into step logs, sums and places."""
     shares = job.shares(cost * 2 / islands)
-    logs, sums = np.zeros((islands, job.rows)), np.zeros((islands, *shape))
+    logs, sums = np.zeros((islands, job.rows)), np.zeros((islands, ledger.size))
 
     def share(part: int, monitor: np.ndarray) -> None:
         island = part % islands
-        work(island, shares[part // islands], (logs[island], sums[island], columns), monitor)
+        work(island, shares[part // islands], (logs[island], sums[island], ledger.places), monitor)
 
     side_by_side(share, islands * len(shares), cost, "filtering", islands * job.rows)
-    sums /= counts[: shape[0], None]
-    return Islands(job, logs, sums, counts)
+    sums /= counts[ledger.rows]
+    return Islands(job, logs, ledger, sums, counts)
 
 
 def seeds_of(seed: int, streams: np.ndarray) -> np.ndarray:

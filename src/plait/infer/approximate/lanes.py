@@ -6,7 +6,7 @@ from plait.infer.approximate.chains import Chains, Sampler
 from plait.infer.approximate.coupling import coupling_of
 from plait.infer.approximate.job import Job
 from plait.infer.approximate.net import links_by_parent, tables_of
-from plait.infer.approximate.propagation import NO_MATRIX, Smoother
+from plait.infer.approximate.propagation import NO_MATRIX, NO_VECTOR, Smoother
 from plait.infer.approximate.wiring import MOST_UNROLLED, statuses_tag, tangled, wiring_of
 from plait.kernels.approximate import lanes
 from plait.kernels.approximate.lanes import FEW, WIDTH, WINDOW, Graph, Lanes
@@ -99,11 +99,18 @@ class LaneChains(Sampler):
         sweeps: int,
         monitor: np.ndarray,
         *,
-        sums: np.ndarray = NO_MATRIX,
+        sums: np.ndarray = NO_VECTOR,
         beliefs: np.ndarray = NO_MATRIX,
     ) -> None:
         lanes.sweep(
-            self.graph, self.chains[k], self.variables, sweeps, beliefs, sums, self.columns, monitor
+            self.graph,
+            self.chains[k],
+            self.variables,
+            sweeps,
+            beliefs,
+            sums,
+            self.places(sums),
+            monitor,
         )
 
     def add_counts(self, k: int, counts: np.ndarray) -> None:

@@ -52,6 +52,6 @@ def _average(job: Job, answer: Answer) -> None:
         if done or not averages.can_double(job.budget(_BUDGET if pressing else _FINE_BUDGET)):
             break
         averages.double(job.holes > 0)
-    job.report(averages.means, chains.columns, answer.marginals, answer.columns)
+    chains.ledger.write(averages.means, answer.marginals, answer.columns)
     answer.r_hat = max(answer.r_hat or 1.0, r_hat)
     answer.settled &= bool(fair and worst <= WORST_SETTLED)

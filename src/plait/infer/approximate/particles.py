@@ -6,6 +6,7 @@ import numpy as np
 
 from plait.infer.approximate.islands import LEAK, Islands, run_islands, seeds_of
 from plait.infer.approximate.job import Job
+from plait.infer.approximate.ledger import Ledger
 from plait.infer.approximate.net import net_of, new_chain, tables_of
 from plait.kernels.approximate.conditionals import Tempering
 from plait.kernels.approximate.particles import Swarm, run_particles
@@ -56,9 +57,9 @@ class Particles:
         reports: tuple[np.ndarray, ...],
         monitor: np.ndarray,
     ) -> None:
-        """Filter `rows` into the step logs, sums and columns of `reports`."""
+        """Filter `rows` into the step logs, sums and places of `reports`."""
         spec, order, (statuses, probabilities, odds) = self.job.spec, self.job.wiring.order, ring
-        (places, kept, variables), (logs, sums, columns) = statuses.shape, reports
+        places, kept, variables = statuses.shape
         real = order < len(spec.sites) + 2 * len(spec.timers)
         swarm = Swarm(
             statuses,
@@ -75,9 +76,7 @@ class Particles:
         )
         chain = new_chain(self.net, statuses[0], 0, (kept - 1, 1), 0)
         tempering = Tempering(1.0, LEAK, False)
-        run_particles(
-            self.net, swarm, chain, *rows, counts, seeds, tempering, logs, sums, columns, monitor
-        )
+        run_particles(self.net, swarm, chain, *rows, counts, seeds, tempering, *reports, monitor)
 
     def seeds(self, steps: np.ndarray, island: int) -> np.ndarray:
         return seeds_of(self.seed, ISLANDS * steps + island)
@@ -109,7 +108,7 @@ class Particles:
         draws = (job.hidden @ tables_of(job.spec).costs) * np.where(job.seen, 2.5, 0.6)
         return np.asarray(draws + 30 * job.owned.sum(1) + 8 * job.spec.variables)
 
-    def run(self, counts: np.ndarray, shape: tuple[int, ...], columns: np.ndarray) -> Islands:
+    def run(self, counts: np.ndarray, ledger: Ledger) -> Islands:
         job, steps = self.job, np.arange(self.job.rows) - self.job.origins
 
         def work(
@@ -122,4 +121,4 @@ class Particles:
             self.advance(ring, rows, counts, self.seeds(steps, island), reports, monitor)
 
         cost = ISLANDS * float(self._costs @ counts)
-        return run_islands(job, work, ISLANDS, counts, cost, shape, columns)
+        return run_islands(job, work, ISLANDS, counts, cost, ledger)

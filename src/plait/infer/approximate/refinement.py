@@ -85,16 +85,16 @@ class _Refiner:
         if not chains.start_from(CHAINS, self.smoother, seed_for(answer)):
             return self.variables
         averages = Averages(chains, budget)
-        propagated = np.zeros_like(averages.means)
-        job.report(self.smoother.marginals(), job.wiring.columns, propagated, chains.columns)
+        ledger = chains.ledger
+        propagated = ledger.read(self.smoother.marginals(), job.wiring.columns)
         while (open_ := self._open(averages, propagated)).any() and averages.can_double(budget):
             averages.double(open_)
         r_hats = averages.r_hats()
         answer.r_hat = max(answer.r_hat or 1.0, float(r_hats.max()))
         stuck = whole_groups(r_hats > _STUCK, self.groups)
-        weights = self._trust(averages, propagated) * ~stuck[chains.owners]
-        refined = propagated + weights * (averages.means - propagated)
-        job.report(refined, chains.columns, answer.marginals, answer.columns)
+        gaps = averages.means - propagated
+        weights = trust(ledger, gaps, averages.variances, partial(np.sum, axis=0)) * ~stuck
+        ledger.write(propagated + ledger.of_cells(weights) * gaps, answer.marginals, answer.columns)
         return self._open(averages, propagated, _LENIENCE) | stuck
 
     def _open(self, averages: Averages, propagated: np.ndarray, allowed: float = 1) -> np.ndarray:
@@ -112,8 +112,3 @@ class _Refiner:
         far = excess + 0.1 * averages.mean(averages.variances, self.groups) > _NEAR**2
         far |= averages.worst(gaps - 8 * errors) > _NEAR_AT_WORST
         return whole_groups(rough, self.groups) & (whole_groups(far, self.groups) | self.severe)
-
-    def _trust(self, averages: Averages, propagated: np.ndarray) -> np.ndarray:
-        firsts = np.flatnonzero(np.diff(self.chains.owners, prepend=-1))
-        gaps, sampled = averages.means - propagated, averages.hidden[:, firsts]
-        return trust(gaps, averages.variances, sampled, firsts, partial(np.sum, axis=0))

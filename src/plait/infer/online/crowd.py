@@ -14,12 +14,13 @@ from plait.infer.approximate.bootstrap import ISLANDS, Bootstrap
 from plait.infer.approximate.coupling import loop_strengths
 from plait.infer.approximate.islands import Islands
 from plait.infer.approximate.job import Job
+from plait.infer.approximate.ledger import Ledger
 from plait.infer.approximate.propagation import SEVERE
 from plait.infer.approximate.wiring import logistic_variables
 from plait.infer.online.messages import Message
 from plait.kernels.approximate.bootstrap import BLOCK
 from plait.model.spec import Spec
-from plait.plan.structure import site_columns
+from plait.plan.structure import site_columns, site_mask
 
 _WORK = 2**18  # particles on an island, times terms: a step takes some milliseconds
 _FEWEST, _MOST = 2 * BLOCK, 16 * BLOCK  # on an island
@@ -47,21 +48,25 @@ def with_draws(crowd: np.ndarray, messages: list[Message]) -> np.ndarray:
     return crowd
 
 
+def last_row(job: Job) -> Ledger:
+    return Ledger(job, site_mask(job.spec) & (np.arange(job.rows) == job.rows - 1)[:, None])
+
+
 def take_step(job: Job, crowd: np.ndarray, step: int) -> tuple[np.ndarray, Islands]:
     """Filter the job's last row. The crowd is of those before it."""
     method, rows, spec = Bootstrap(job, 0), job.rows, job.spec
     statuses = np.zeros((ISLANDS, method.kept, *crowd.shape[2:]), np.int32)
     statuses[:, : rows - 1] = crowd
-    shape = rows, int(spec.columns[-1])
-    islands = method.run(crowd.shape[3], shape, site_columns(spec), (statuses, step))
+    islands = method.run(crowd.shape[3], last_row(job), (statuses, step))
     return statuses[:, max(rows - max(spec.longest_lag, 1), 0) : rows].astype(crowd.dtype), islands
 
 
 def refined(present: np.ndarray, islands: Islands) -> tuple[np.ndarray, bool]:
     """The beliefs, moved toward the particles'; and whether those have every likely status."""
-    firsts, pool = islands.job.spec.columns[:-1], partial(np.sum, keepdims=True)
-    gaps, missed = islands.corrections(present[None], firsts, pool)
-    return (present, False) if missed[0] else (present + gaps[0], True)
+    job, pool = islands.job, partial(np.sum, keepdims=True)
+    beliefs = np.tile(present, (job.rows, 1))
+    whole = islands.correct(beliefs, site_columns(job.spec), pool)
+    return beliefs[-1], whole
 
 
 def to_text(crowd: np.ndarray) -> str:

@@ -190,11 +190,11 @@ def take_step(window: Coded, old: Rings, step: int) -> tuple[Rings, np.ndarray, 
         steady = not method.unreliable().any()
     if (old.variables & sampled).any():
         part = job.only(old.variables & sampled)
-        islands = _sample(part, rings.swarms, old.frozen, step, marginals.shape, columns)
-        part.report(islands.means, columns, marginals, columns)
+        islands = _sample(part, rings.swarms, old.frozen, step)
+        islands.report(marginals, columns)
         possible = not islands.lost[-1] or _may_be_possible(part)
         log += float(islands.mean_logs[-1]) if possible else -np.inf
-        steady &= islands.agree and not islands.may_have_lost_statuses(columns)
+        steady &= islands.agree and not islands.may_have_lost_statuses()
     gone = max(job.rows - rows_kept(original), 0)
     rings = rings._replace(
         frozen=max(old.frozen - gone, 0),
@@ -242,9 +242,7 @@ def _may_be_possible(job: Job) -> bool:
     return _propagate(Filter(job), ring, job.rows - 1, NO_MATRIX, NO_COLUMNS) > -np.inf
 
 
-def _sample(
-    job: Job, swarms: Ring, frozen: int, step: int, shape: tuple[int, ...], columns: np.ndarray
-) -> Islands:
+def _sample(job: Job, swarms: Ring, frozen: int, step: int) -> Islands:
     swarm, last = Particles(job, seed=0, revisits=frozen < job.rows - 1), job.rows - 1
     counts, steps = np.full(job.rows, swarm.count), np.full(job.rows, step)
 
@@ -252,7 +250,7 @@ def _sample(
         ring, seeds = tuple(array[island] for array in swarms), swarm.seeds(steps, island)
         swarm.advance(ring, (last, job.rows), counts, seeds, reports, monitor)
 
-    return run_islands(job, work, ISLANDS, counts, 0, shape, columns)
+    return run_islands(job, work, ISLANDS, counts, 0, crowd.last_row(job))
 
 
 def measured_sites(spec: Spec) -> tuple[list[int], np.ndarray]:

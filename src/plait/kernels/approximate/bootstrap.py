@@ -181,12 +181,12 @@ def _grow_older(crowd: Crowd, row: int, variable: int) -> None:
 
 @helper(reorder=True)
 def visit(
-    crowd: Crowd, row: int, variable: int, weigh: bool, draw: bool, sums: np.ndarray, column: int
+    crowd: Crowd, row: int, variable: int, weigh: bool, draw: bool, sums: np.ndarray, place: int
 ) -> float:
     """Weigh the particles by what is known of a cell, draw it, or both.
 
-    Returns the log of what the weights were divided by. From any `column` on, the row of `sums`
-    gets the distributions that the cell is drawn from.
+    Returns the log of what the weights were divided by. From any `place` on, the `sums` get
+    the distributions that the cell is drawn from.
     """
     rules, cells, table, weights = crowd.rules, crowd.cells, crowd.table, crowd.weights
     rule, size = rule_at(variable, row, crowd.origins[row]), rules.sizes[variable]
@@ -204,8 +204,8 @@ def visit(
     for b in range(size if at >= 0 else 0):
         top = max(top, cells.soft[at + b])
     grid, points = crowd.grid, len(crowd.grid) - len(weights)
-    place = next_uniform(crowd.random) * points
-    start, shift, mass, squares = int(place), (place - int(place)) / points, 0.0, 0.0
+    point = next_uniform(crowd.random) * points
+    start, shift, mass, squares = int(point), (point - int(point)) / points, 0.0, 0.0
     for first in range(0, len(weights), BLOCK):
         _add_terms(crowd, row, rule, low, high, first)
         if hidden:
@@ -220,11 +220,11 @@ def visit(
             for p in range(BLOCK):
                 weight = weights[u(first + p)] = weights[u(first + p)] * scale * totals[p]
                 mass, squares = mass + weight, squares + weight * weight
-        for b in range(size if column >= 0 else 0):
+        for b in range(size if place >= 0 else 0):
             share = 0.0
             for p in range(BLOCK):
                 share += table[u(b), p] / max(totals[p], 1e-300)
-            sums[row, column + b] += share
+            sums[place + b] += share
         if draw:
             for p in range(BLOCK):
                 totals[p] *= grid[u(start + first + p)] + shift
@@ -287,7 +287,7 @@ def _mark_early(crowd: Crowd, row: int, group: np.ndarray) -> None:
 
 @helper
 def _filter_row(
-    crowd: Crowd, row: int, group: np.ndarray, sums: np.ndarray, columns: np.ndarray, lost: float
+    crowd: Crowd, row: int, group: np.ndarray, sums: np.ndarray, places: np.ndarray, lost: float
 ) -> float:
     """Take in the group's evidence, and only then draw the cells that it does not read."""
     _mark_early(crowd, row, group)
@@ -305,18 +305,18 @@ def _filter_row(
     if weighed:
         log += _resample(crowd, row, group)
     for variable in group:
-        column, early = columns[variable] if len(columns) else -1, crowd.early[variable]
+        place, early = places[row, variable] if len(sums) else -1, crowd.early[variable]
         if crowd.cells.roles[row, variable] != HIDDEN:
             continue
         if not early:
-            visit(crowd, row, variable, early, not early, sums, column)
+            visit(crowd, row, variable, early, not early, sums, place)
             continue
         statuses = crowd.statuses[cell_of(crowd, row, variable)]
-        for b in range(crowd.rules.sizes[variable] if column >= 0 else 0):
+        for b in range(crowd.rules.sizes[variable] if place >= 0 else 0):
             count = 0
             for p in range(len(statuses)):
                 count += statuses[p] == b
-            sums[row, column + b] += count
+            sums[place + b] += count
     return log
 
 
@@ -329,7 +329,7 @@ def run_bootstrap(
     lost: float,
     step_logs: np.ndarray,
     sums: np.ndarray,
-    columns: np.ndarray,
+    places: np.ndarray,
     monitor: np.ndarray,
 ) -> None:
     """Filter rows `first` up to `end`. A cell that no particle allows has the log `lost`."""
@@ -341,5 +341,5 @@ def run_bootstrap(
             if monitor[STOP]:
                 return
             group = crowd.members[crowd.group_starts[k] : crowd.group_starts[k + 1]]
-            step_logs[row] += _filter_row(crowd, row, group, sums, columns, lost)
+            step_logs[row] += _filter_row(crowd, row, group, sums, places, lost)
         monitor[DONE] += 1

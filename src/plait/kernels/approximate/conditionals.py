@@ -336,13 +336,13 @@ def draw_cells(
     tempering: Tempering,
     guides: np.ndarray,
     sums: np.ndarray,
-    columns: np.ndarray,
+    places: np.ndarray,
 ) -> float:
     """Go through some of a row's variables, drawing each hidden cell given what counts so far.
 
     A cell that does not count yet begins to, and the result is the log-probability of what is known
     of those cells. Any `guides` weigh their draws. If there are `sums`, each distribution that is
-    drawn from is added to them.
+    drawn from is added to them, from its cell's place on.
     """
     log, product, weights = 0.0, 1.0, chain.weights
     for variable in variables:
@@ -368,9 +368,9 @@ def draw_cells(
             total = normalise(weights, size, net.wide)
             if total < 0.0:  # out of the range of floats
                 log, total = log + log_of(total), 1.0
-            if len(sums) and columns[u(variable)] >= 0:
-                for b in range(size):
-                    sums[u(row), u(columns[u(variable)] + b)] += plain(weights[u(b)], net.wide)
+            place = places[u(row), u(variable)] if len(sums) else -1
+            for b in range(size if place >= 0 else 0):
+                sums[u(place + b)] += plain(weights[u(b)], net.wide)
             status = choose(weights, size, chain.random, tempering.greedy)
             set_status(net, chain, row, end, variable, status, prior[u(status)])
         else:

@@ -36,7 +36,7 @@ def sweep(
     tempering: Tempering,
     guides: np.ndarray,
     sums: np.ndarray,
-    columns: np.ndarray,
+    places: np.ndarray,
     monitor: np.ndarray,
 ) -> None:
     """Redraw every hidden cell `sweeps` times: those of `singles` one by one.
@@ -49,7 +49,7 @@ def sweep(
         reset_odds(net.fans, net.cells.covariates, row, chain.odds, row)
         for hidden in range(2):
             multiply_parents(net, chain, row, hidden == 1)
-        draw_cells(net, chain, row, row + 1, net.wiring.order, tempering, guides, sums, columns)
+        draw_cells(net, chain, row, row + 1, net.wiring.order, tempering, guides, sums, places)
         if monitor[STOP]:
             return
     for turn in range(sweeps * (len(starts) - 1)):
@@ -60,7 +60,7 @@ def sweep(
         while low < end and not monitor[STOP]:
             for row in range(low, high):
                 if len(singles) and not monitor[STOP]:
-                    draw_cells(net, chain, row, end, singles, tempering, guides, sums, columns)
+                    draw_cells(net, chain, row, end, singles, tempering, guides, sums, places)
             if runs is not None:
                 lent = by_reference(runs)
                 for k in range(len(lent.variables)):
@@ -72,7 +72,7 @@ def sweep(
                         for phase in range(stride if row > first else 0):
                             run = Segment(variable, first, row, end, stride, phase)
                             sum_backward(net, chain, lent, run, tempering)
-                            draw_forward(net, chain, lent, run, tempering, sums, columns[variable])
+                            draw_forward(net, chain, lent, run, tempering, sums, places)
                         first = row + 1
             low, high = high, min(high + window, end)
         if monitor[STOP]:

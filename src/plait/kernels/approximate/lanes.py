@@ -211,7 +211,7 @@ def _redraw(
     start: int,
     end: int,
     sums: np.ndarray,
-    column: int,
+    places: np.ndarray,
 ) -> None:
     """Redraw rows `low` up to `high`, and add their mean marginals to any `sums`."""
     wiring, theta, scratch, size = graph.wiring, graph.theta, lanes.scratch, _size(graph, variable)
@@ -266,11 +266,11 @@ def _redraw(
             total = fma(value, _get(lanes.weights, at + b), total)
         if row == low:  # with these scales, the total stays as it is along the run
             inverse = _all(1.0 / WIDTH) / total
-        mass = _all(0.0)
+        mass, place = _all(0.0), places[u(row), u(variable)]
         for b in range(size):
             value = _get(scratch, 2 * size + b)
             marginal = value * _get(lanes.weights, at + b) * inverse
-            sums[u(row), u(column + b)] += _total(lanes, marginal)
+            sums[u(place + b)] += _total(lanes, marginal)
             value = value * _get(lanes.evidence, at + b)
             _put(scratch, size + b, value)
             mass = mass + value
@@ -284,7 +284,7 @@ def sweep(
     sweeps: int,
     beliefs: np.ndarray,
     sums: np.ndarray,
-    columns: np.ndarray,
+    places: np.ndarray,
     monitor: np.ndarray,
 ) -> None:
     """Redraw the variables' hidden cells `sweeps` times, after starting from any `beliefs`."""
@@ -312,8 +312,7 @@ def sweep(
                     if row < high and hidden[u(variable), u(row)]:
                         continue
                     if row > first:
-                        column = columns[variable]
-                        _redraw(graph, lanes, variable, first, row, start, end, sums, column)
+                        _redraw(graph, lanes, variable, first, row, start, end, sums, places)
                     first = row + 1
             low, high = high, min(high + WINDOW, end)
         monitor[DONE] += end == hidden.shape[1]

@@ -139,18 +139,18 @@ def _filter_row(
     count: int,
     tempering: Tempering,
     sums: np.ndarray,
-    columns: np.ndarray,
+    places: np.ndarray,
 ) -> float:
     """Returns the row's log-probability."""
     _open_row(net, swarm, chain, row, count)
     informed, queued = _line_up(net, swarm, row)
-    log, queue, none = 0.0, swarm.queue, sums[:0]
+    log, queue, none, free = 0.0, swarm.queue, sums[:0], chain.probabilities[:0]  # of guides
     for stage in range(1, _STAGES + 1 if informed else 0):
         low, high = informed * (stage - 1) // _STAGES, informed * stage // _STAGES
         for p in range(count if high > low else 0):
             particle, part = by_reference(_particle(swarm, chain, p)), queue[low:high]
             swarm.logs[p] += draw_cells(
-                net, particle, row, row + 1, part, tempering, none, none, columns
+                net, particle, row, row + 1, part, tempering, free, none, places
             )
         log_mean, share = _spread(swarm, count)
         if stage < _STAGES and share > _EVEN_ENOUGH:
@@ -163,13 +163,12 @@ def _filter_row(
                 sums if stage == _STAGES else none,
             )
             if row > net.origins[row]:
-                draw_cells(
-                    net, particle, row - 1, row + 1, swarm.lasting, tempering, none, none, columns
-                )
-            draw_cells(net, particle, row, row + 1, queue[:high], tempering, none, to, columns)
+                lasting = swarm.lasting
+                draw_cells(net, particle, row - 1, row + 1, lasting, tempering, free, none, places)
+            draw_cells(net, particle, row, row + 1, queue[:high], tempering, free, to, places)
     for p in range(count):
         particle, rest = by_reference(_particle(swarm, chain, p)), queue[informed:queued]
-        draw_cells(net, particle, row, row + 1, rest, tempering, none, sums, columns)
+        draw_cells(net, particle, row, row + 1, rest, tempering, free, sums, places)
         for variable in swarm.fleeting:
             count_rule(net, particle, row, variable, -1.0)
     return log
@@ -187,7 +186,7 @@ def run_particles(
     tempering: Tempering,
     step_logs: np.ndarray,
     sums: np.ndarray,
-    columns: np.ndarray,
+    places: np.ndarray,
     monitor: np.ndarray,
 ) -> None:
     """Filter rows `first` up to `end`, each with its own count of particles and its own seed.
@@ -201,5 +200,5 @@ def run_particles(
         chain.random[0] = seeds[row]
         if row > net.origins[row] and counts[row] != counts[row - 1]:
             _resample(swarm, counts[row - 1], counts[row], 0.0, next_uniform(chain.random))
-        step_logs[row] = _filter_row(net, swarm, chain, row, counts[row], tempering, sums, columns)
+        step_logs[row] = _filter_row(net, swarm, chain, row, counts[row], tempering, sums, places)
         monitor[DONE] += 1

@@ -31,7 +31,7 @@ def share_arrived(
         for row in range(now, now + steps):
             for variable in crowd.members:
                 if cells.roles[row, variable] == HIDDEN:
-                    visit(crowd, row, variable, False, True, out, np.int64(-1))
+                    visit(crowd, row, variable, False, True, arrived, np.int64(-1))
             statuses, code = crowd.statuses[cell_of(crowd, row, site)], cells.codes[row, site]
             count = 0
             for p in range(len(arrived)):

@@ -192,7 +192,7 @@ def draw_forward(
     run: Segment,
     tempering: Tempering,
     sums: np.ndarray,
-    column: int,
+    places: np.ndarray,
 ) -> None:
     """Draw the run. Any `sums` get its marginals or, with a timer, each draw's distribution."""
     variable, statuses, weights = run.variable, chain.statuses, chain.weights
@@ -240,4 +240,4 @@ def draw_forward(
             probability = transitions[u(i), u(before * size + status)]
             set_status(net, chain, row, run.end, variable, status, probability)
             for b in range(size if len(sums) else 0):
-                sums[u(row), u(column + b)] += beliefs[i & 1, u(b)]
+                sums[u(places[u(row), u(variable)] + b)] += beliefs[i & 1, u(b)]

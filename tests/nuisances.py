@@ -234,3 +234,69 @@ def people_who_differ_in_pace(rng, linked):
 def a_faint_cause_of_a_few(rng, linked):
     cause = 0.1 * remembered(rng.normal(size=(2000, 1)), 0.9) * (np.arange(8) >= 4)
     return numbers(rng.normal(size=(2000, 8)) + cause, linked, 0.5)
+
+
+def spells(rng, steps, rate=0.01, length=12):
+    return np.convolve(rng.random(steps) < rate, np.ones(length))[:steps] > 0
+
+
+def shut(rng, table, value, sites=NAMES):
+    table.loc[spells(rng, len(table)), sites] = value
+    return table
+
+
+@nuisance
+def shutdowns_like_any_status(rng, linked):
+    return shut(rng, statuses(rng, sticky(rng, 2500), linked), "off")
+
+
+@nuisance
+def shutdowns_of_numbers(rng, linked):
+    return shut(rng, numbers(rng.normal(size=(2000, 8)), linked, 0.6) + 10, 0)
+
+
+@nuisance
+def a_weekly_backlog(rng, linked):
+    counts = rng.poisson(30 * np.exp(remembered(0.05 * rng.normal(size=(1400, 8)), 0.98)))
+    counts[1:, [1, 3]] += rng.binomial(counts[:-1, [0, 2]], 0.3 * linked)
+    weeks = counts.reshape(-1, 7, 8)
+    weeks[:, 2] += weeks[:, :2].sum(1)
+    weeks[:, :2] = 0
+    return pd.DataFrame(counts, columns=NAMES)
+
+
+def pulses(rng, steps, period):
+    """Each site's comes a few steps early or late."""
+    return (np.arange(steps)[:, None] - rng.integers(period) - rng.integers(4, size=8)) % period < 5
+
+
+@nuisance
+def a_few_pulses(rng, linked):
+    return numbers(rng.normal(size=(1500, 8)), linked, 0.5) + 5 * pulses(rng, 1500, 300)
+
+
+@nuisance
+def pulses_far_apart(rng, linked):
+    return coins(rng, np.where(pulses(rng, 5000, 600), 3, -3), linked)
+
+
+def followers(shocks, linked, memory=0.7):
+    """Unlike `numbers`, a link reads its source's level."""
+    shocks[1:, [1, 3]] += 0.3 * linked * remembered(shocks[:-1, [0, 2]], memory)
+    return pd.DataFrame(remembered(shocks, memory), columns=NAMES)
+
+
+def polled(rng, table, every):
+    """Each site is read every so many steps, from a step of its own."""
+    return table.where((np.arange(len(table))[:, None] - rng.integers(60, size=8)) % every == 0)
+
+
+@nuisance
+def polling_at_several_rates(rng, linked):
+    return polled(rng, followers(rng.normal(size=(4000, 8)), linked), rng.integers(2, 6, 8))
+
+
+@nuisance
+def polling_carried_forward(rng, linked):
+    shocks = rng.normal(size=(4000, 8)) + rng.normal(size=(4000, 1))
+    return polled(rng, followers(shocks, linked), rng.integers(2, 6, 8)).ffill()

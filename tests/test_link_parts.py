@@ -1,15 +1,21 @@
 """The pieces of the search for links, each against a slow and obvious version."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from nuisances import NUISANCES, numbers, remembered, spells, sticky
 
+from plait.data.tabulate import tabulate
 from plait.kernels.conditional_means import by_holes, predict_missing
 from plait.learn.regression.baseline import Baseline, _calendar, _drifts
+from plait.learn.regression.cycles import find_echo
 from plait.learn.regression.false_discovery import discoveries, sound_discoveries
 from plait.learn.regression.score_test import WeightedLeastSquares, serial_effect
 from plait.learn.regression.screening import Stepwise, lagged_products
+from plait.learn.select.links.shutdowns import shutdowns
+from plait.learn.select.links.stale import stale_cells
 from plait.learn.select.links.strength import strength_of
 from plait.ragged import places_within
 
@@ -114,3 +120,69 @@ def test_a_lag_never_reads_another_sequence():
     values, positions = np.arange(1.0, 7)[None], np.array([0, 1, 2, 0, 1, 2])
     products = lagged_products(np.ones((1, 6)), values, [1, 2], positions)
     assert products.ravel().tolist() == [1 + 2 + 4 + 5, 1 + 4]
+
+
+def test_a_shutdown_is_told_from_sites_that_are_all_off_by_chance():
+    rng = np.random.default_rng(0)
+    on, closed = rng.random((4000, 4)) < 0.5, spells(rng, 4000)
+    on[closed] = False
+    found = shutdowns(tabulate(on.astype(int), None, None))[0].all(0)
+    assert found[closed].all()
+    assert found[~closed & ~on.any(1)].mean() < 0.25
+
+
+def cascades(rng):
+    on = np.zeros((4000, 8), bool)
+    for step in range(1, 4000):
+        on[step] = rng.random(8) < 0.003 + 0.6 * on[step - 1] + 0.3 * np.roll(on[step - 1], 1)
+    return on.astype(int)
+
+
+def rain(rng):
+    clouds = rng.normal(size=(3000, 4)) + remembered(rng.normal(size=(3000, 1)), 0.5)
+    return pd.DataFrame((clouds - 0.7).clip(0))
+
+
+def a_step_down(rng):
+    return numbers(rng.normal(size=(2000, 8)), False, 0.5) - 8 * (np.arange(2000) > 900)[:, None]
+
+
+def slow_starters(rng):
+    return NUISANCES["people_who_differ_in_pace"](rng, False)
+
+
+@pytest.mark.parametrize("make", [cascades, rain, a_step_down, slow_starters])
+def test_sites_that_rest_together_for_other_reasons_are_not_shut(make):
+    tables = [tabulate(make(np.random.default_rng(seed)), None, None) for seed in range(3)]
+    assert not any(shutdowns(table)[0].any() for table in tables)
+
+
+def test_stale_cells_are_those_that_were_carried_forward():
+    rng, steps = np.random.default_rng(0), np.arange(3000)
+    walk, visits = remembered(rng.normal(size=3000), 0.98), sticky(rng, 3000, 1, 0.1)[:, 0]
+    table = pd.DataFrame({"beat": visits, "slips": walk.round(), "jitter": walk})
+    read = np.c_[steps % 3 == 0, (steps + steps // 1500) % 4 == 0, rng.random(3000) < 0.3]
+    read[0] = True
+    table = (
+        table.where(read)
+        .ffill()
+        .assign(
+            sticky=visits,
+            rounded=walk.round(),
+            floored=walk.clip(0),
+            timetable=steps % 24 < 8,
+            price=rng.normal(size=60).repeat(rng.multinomial(3000, [1 / 60] * 60)),
+        )
+    )
+    stale = stale_cells(tabulate(table, None, None))
+    assert (stale[:3] != ~read.T).mean(1).max() < 0.005
+    assert not stale[3:].any()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_echo_is_a_pulse_that_recurs_and_not_a_pair_of_bursts(seed):
+    news = np.random.default_rng(seed).normal(size=(8, 2000))
+    due = (np.arange(2000) - np.arange(8)[:, None]) % 450 < 2
+    assert find_echo(news + 5 * due) == 450
+    assert find_echo(news + 5 * due * (np.arange(2000) < 900)) is None
+    assert find_echo(news * (np.arange(2000) % 4 == 0)) is None

@@ -4,12 +4,17 @@ import numpy as np
 import pandas as pd
 import pytest
 from nuisances import (
+    NAMES,
     NUISANCES,
     TRUE,
     a_faint_cause_of_a_few,
     coins,
+    followers,
     numbers,
+    polled,
     remembered,
+    shut,
+    spells,
     statuses,
     sticky,
 )
@@ -19,6 +24,7 @@ import plait
 from plait.data.tabulate import tabulate
 from plait.learn import settings
 from plait.learn.select.knowledge import knowledge_of
+from plait.learn.select.links import confounding
 from plait.learn.select.links.search import find_links
 
 
@@ -80,6 +86,92 @@ def test_sites_that_nearly_always_agree_are_not_taken_for_shut(rng):
     assert linked_pairs(table) == {("a", "b")}
 
 
+def test_footprints_are_not_pooled_without_links_both_ways(rng, monkeypatch):
+    monkeypatch.delattr(confounding, "lasting_footprint")
+    monkeypatch.setattr(settings, "CLEAR_LEAD", 99)  # so that every link is vague
+    assert linked_pairs(numbers(rng.normal(size=(600, 8)), True, 0.5)) == TRUE
+
+
+def running(rng):
+    return statuses(rng, sticky(rng, 2500), True)
+
+
+def levels(rng):
+    return numbers(rng.normal(size=(2000, 8)), True, 0.6) + 10
+
+
+def idling(rng):
+    table = levels(rng)
+    return table.mask(np.tile(spells(rng, 2000), (8, 1)).T, rng.normal(0, 0.1, table.shape))
+
+
+def stragglers(rng):
+    return running(rng).mask(spells(rng, 2500)[:, None] & (rng.random((2500, 8)) < 0.97), "off")
+
+
+@pytest.mark.parametrize(
+    ("make", "note"),
+    [
+        (lambda r: shut(r, running(r), "off"), "all sites are 'off'"),
+        (lambda r: shut(r, running(r), "off", NAMES[:6]), "6 sites are 'off'"),
+        (lambda r: shut(r, running(r), "off").mask(r.random((2500, 8)) < 0.15), "are 'off'"),
+        (lambda r: shut(r, running(r), "off").apply(lambda c: c + c.name), "are at rest"),
+        (stragglers, "all sites are 'off'"),
+        (lambda r: shut(r, levels(r), 0), "all sites are 0"),
+        (lambda r: shut(r, levels(r), np.arange(8.0) - 9), "all sites are at rest"),
+        (idling, "all sites are idle"),
+        (lambda r: NUISANCES["a_weekly_backlog"](r, True), "all sites are 0"),
+    ],
+)
+def test_a_shutdown_hides_no_link_whatever_it_looks_like(rng, make, note):
+    fit = plait.fit(make(rng))
+    assert pairs(fit) == TRUE
+    assert note in " ".join(fit.notes)
+
+
+def test_what_brings_a_shutdown_keeps_its_links(rng):
+    table, closed = running(rng), spells(rng, 2500)
+    table.loc[closed] = "off"
+    named = pairs(plait.fit(table.assign(holiday=closed), inputs="holiday"))
+    assert named >= TRUE | {("holiday", site) for site in NAMES}
+    mains = linked_pairs(table.assign(mains=np.where(np.roll(closed, -1), "off", "on")))
+    assert mains >= {("mains", site) for site in NAMES}
+
+
+@pytest.mark.parametrize("name", ["a_few_pulses", "pulses_far_apart"])
+def test_rare_pulses_make_no_links(name):
+    fits = [plait.fit(NUISANCES[name](np.random.default_rng(seed), True)) for seed in range(4)]
+    assert all(pairs(fit) >= TRUE and "a pulse every" in " ".join(fit.notes) for fit in fits)
+    assert sum(len(pairs(fit) - TRUE) for fit in fits) <= 1
+
+
+@pytest.mark.parametrize("carried", [False, True])
+@pytest.mark.parametrize("every", [2, 4, np.array([1, 4, 3, 1, 2, 5, 1, 2])])
+def test_the_order_of_polling_makes_no_links(rng, every, carried):
+    shocks = rng.normal(size=(8, 4000)) + rng.normal(size=4000)
+    memories = np.linspace(0.3, 0.95, 8)  # the slower to forget a shock seems to follow
+    table = pd.DataFrame(dict(zip(NAMES, map(remembered, shocks, memories), strict=True)))
+    table = polled(rng, table, every)
+    assert len(linked_pairs(table.ffill() if carried else table)) <= 1
+
+
+@pytest.mark.parametrize("carried", [False, True])
+def test_links_show_between_sites_that_are_polled_at_different_rates(rng, carried):
+    table = polled(rng, followers(rng.normal(size=(4000, 8)), True), np.array([2, 5, 4, 3] * 2))
+    fit = plait.fit(table.ffill() if carried else table)
+    assert pairs(fit) == TRUE and fit.links.lag.tolist() == [1, 1]
+    assert ("carried forward" in " ".join(fit.notes)) == carried
+
+
+def test_sensors_that_are_read_in_turn_only_move_together(rng):
+    readings = remembered(rng.normal(size=(4000, 1)), 0.9) + rng.normal(size=(4000, 2))
+    table = pd.DataFrame(readings, columns=["a", "b"]).where(np.arange(4000)[:, None] % 3 == [0, 1])
+    fit = plait.fit(table)
+    assert fit.links.empty
+    assert fit.together[["a", "b"]].values.tolist() == [["a", "b"]]
+    assert fit.together.correlation.item() > 0.2
+
+
 def test_alpha_bounds_the_chance_of_any_link_in_noise():
     tables = [sticky(np.random.default_rng(seed), 400, 4, 0.2) for seed in range(60)]
     strict, loose = ([bool(linked_pairs(t, alpha)) for t in tables] for alpha in (0.05, 0.6))
@@ -97,6 +189,12 @@ def test_alpha_must_be_a_rate(rng, alpha):
 def test_a_symmetric_ring_keeps_its_links(rng, holes):
     table = plait.InfluenceModel.ring(12, [[0.9, 0.1], [0.1, 0.9]]).simulate(2000)
     assert len(linked_pairs(table.mask(rng.random(table.shape) < holes))) == 24
+
+
+def test_mutual_links_are_not_put_down_to_polling_when_cells_are_missing_at_random(rng):
+    table = plait.InfluenceModel.ring(12, [[0.9, 0.1], [0.1, 0.9]]).simulate(3000)
+    ring = {(site, (site + side) % 12) for site in range(12) for side in (-1, 1)}
+    assert linked_pairs(table.mask(rng.random(table.shape) < 0.55)) >= ring
 
 
 def test_pairs_that_move_together_are_listed_and_a_chain_is_not_closed(rng):

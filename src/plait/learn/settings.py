@@ -235,6 +235,9 @@ BASELINE_LEVEL = 0.01  # the chance that any column passes a term by luck
 BASELINE_SHARE = 0.26  # of the rows, the most that one term may fit: a level for three steps
 FEWEST_CYCLES = 2  # with fewer, a cycle is drift
 MOST_CYCLE_KNOTS = 288  # one for every five minutes of a day
+PULSE_WIDTHS = (1, 5, 25)  # phases that are pooled to see where a faint pulse lies
+# Of the news at a pulse's phases, what must recur. Two bursts that meet in five cycles give this.
+PULSE_SHARE = 0.25
 CLOSEST_KNOTS = 40  # steps; faster drift is left to the fading means
 # Times the root of the steps, the least spacing of knots. Their bias then keeps to a fixed part of
 # a standard error, however long the table.
@@ -262,7 +265,6 @@ FOOTPRINT_SHARE = 0.25
 # A cause that lasts also shows between the steps of such a stretch, whose many pairs then weigh
 # about as much as the steps themselves.
 LASTING_SPAN, NEARBY_WEIGHT = 32, 0.15
-SHUTDOWN_SHARE = 0.9  # of a status's cells, in rows where all have it: a few sites may be late
 THIRD_SITES = 3  # of a site's closest partners, that are tried as the reason for its other pairs
 # A common cause explains a slope at a lag of up to that within the step, or twice that if smooth.
 FOOTPRINT_REACH = 2.0
@@ -277,6 +279,40 @@ SUPPRESSION = 0.1
 # The asymmetry's error comes from at least 40 blocks, and from more if each keeps 100 steps.
 BLOCKS = 40
 BLOCK_STEPS = 100
+
+# Shutdowns
+
+SHUTDOWN_SHARE = 0.9  # stands for "nearly all" of a status's cells
+SITES_PER_LATE = 8  # one in so many may still be running; more would let in ordinary rows
+# A site takes part if the others' rest doubles the odds of its own. One that does not has 1.
+SHUTDOWN_ODDS = 2.0
+# Times the rows at rest that the nearly resting rows imply. Independent sites give about 1.
+SHUTDOWN_EXCESS = 2.5
+# Of the usual share of sites that run, a step before. A cascade dies out from under a half.
+ABRUPT = 0.75
+# Over the root of the rows, the chance below which a run is dropped. That then moves no
+# probability by a standard error.
+SHUTDOWN_CHANCE = 0.3
+# Times its usual share, for a status that comes before most runs to announce them. Chance does that
+# for eight runs about once in a thousand.
+HERALD = 5.0
+IDLE_RATIO = 3.0  # of a number's spread to that when idle, and of the drop to its spread
+
+# Polling
+
+# Repeats matter from this share of the rows, and are stale if ties explain under this share.
+STALE_SHARE = 0.1
+# Gaps between changes, and the share of them that a period must divide: a poller may slip. Chance
+# makes so many even once in a million times.
+FEWEST_POLLS, ON_THE_BEAT = 20, 0.95
+FEWEST_HOLDS = 3  # lengths of a visit; with fewer, a site follows a timetable
+LONGEST_HOLD = 10  # steps on average; a number that holds for longer is a setting, such as a price
+# With fewer of its readings after another, under a quarter of a link's rows show a footprint.
+SPARSE_READINGS = 0.5
+SHARED_NEWS = 2.5  # standard errors, which chance passes about once in a hundred times
+# Of false leads, among links that have passed their own test. It is half of what those may have,
+# since the best of a few gaps is taken.
+ORDER_RATE = ALPHA / 4
 
 # Coupled HMMs
 

@@ -9,15 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.ndimage import maximum_filter1d, uniform_filter1d
 from scipy.sparse.linalg import splu
 from scipy.special import chdtri
 
 from plait.learn import settings
+from plait.learn.regression.cycles import find_echo
 from plait.ragged import median_length, owners, places_within, starts_of
 
 _DAY, _YEAR = 86400, 365.2425 * 86400
 _RIDGE = 1e-6
 _MAX_STEPS = 200
+_PULSE_COLUMNS = 24  # that are searched for a pulse; more would only cost time
 _TOLERANCE = 1e-7  # of a column's squared gradient, over that at the start
 
 
@@ -50,6 +53,7 @@ class Baseline:
 def select_baseline(
     windows: np.ndarray,
     sites: np.ndarray,
+    spacings: np.ndarray,
     starts: np.ndarray,
     times: np.ndarray | None,
     periods: list[float],
@@ -62,17 +66,23 @@ def select_baseline(
     Args:
         windows: `(columns, 1 + lags, rows)`: each column and its last values; 0 in holes.
         sites: The site of each column, or -1 for a blend of several.
+        spacings: The steps between a polled column's readings, which may all fall on a few knots.
     """
     rows = np.flatnonzero(places_within(np.diff(starts)))
     left, terms = np.ascontiguousarray(windows.take(rows, 2).reshape(-1, len(rows)).T), []
     grams = _grams(left, left, len(sites))
-    for family in _families(starts, times, periods):
+
+    def families() -> Iterator[list[BaselineTerm]]:
+        yield from _families(starts, times, periods)
+        yield _pulses(_innovations(left, grams), rows, starts)  # in what the others have left
+
+    for family in families():
         fits = [_Fit.of(term, rows, left, grams) for term in family if term.basis.shape[1] > 1]
         if not (fits := [fit for fit in fits if fit.dof <= settings.BASELINE_SHARE * len(rows)]):
             continue
         statistics, dof = np.array([f.statistics for f in fits]), np.array([[f.dof] for f in fits])
         penalties = np.array([[fit.term.penalty] for fit in fits])
-        critical_value = chdtri(dof, settings.BASELINE_LEVEL / len(sites))
+        critical_value = spacings * chdtri(dof / spacings, settings.BASELINE_LEVEL / len(sites))
         shown = (statistics > np.maximum(penalties * dof, penalties / 2 * critical_value)).any(0)
         needy = np.unique(sites[shown])
         need = 1 / settings.BASELINE_COST if -1 in needy else len(needy) / len(np.unique(sites))
@@ -113,8 +123,20 @@ def _grams(first: np.ndarray, second: np.ndarray, columns: int) -> np.ndarray:
 
 def _unexplained(grams: np.ndarray, scales: np.ndarray) -> np.ndarray:
     """What each window's first entry keeps once it is regressed on the others."""
-    ridge = (1e-5 * scales[:, :1, :1] + 1e-9) * np.eye(grams.shape[1])
-    return 1 / np.abs(np.linalg.inv(grams + ridge)[:, 0, 0])
+    return 1 / np.abs(_precisions(grams, scales)[:, 0, 0])
+
+
+def _precisions(grams: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    return np.linalg.inv(grams + (1e-5 * scales[:, :1, :1] + 1e-9) * np.eye(grams.shape[1]))
+
+
+def _innovations(values: np.ndarray, grams: np.ndarray) -> np.ndarray:
+    """`(columns, rows)`: what some windows' first entries keep, at unit variance."""
+    some = slice(None, None, -(len(grams) // -_PULSE_COLUMNS))
+    weights = _precisions(grams[some], grams[some])[:, 0]
+    weights *= np.sqrt(len(values) / np.abs(weights[:, :1]))
+    windows = values.reshape(len(values), len(grams), -1)[:, some]
+    return np.einsum("rcl,cl->cr", windows, weights.astype(values.dtype))
 
 
 def _dof(term: BaselineTerm) -> int:
@@ -171,6 +193,31 @@ def _calendar(times: np.ndarray, positions: np.ndarray) -> Iterator[list[Baselin
     if step <= _DAY and span >= _YEAR / 2:
         day_of_month = times.astype("datetime64[D]") - times.astype("datetime64[M]")
         yield [BaselineTerm("the day of the month", _factor(day_of_month.astype(np.int64)))]
+
+
+def _pulses(news: np.ndarray, rows: np.ndarray, starts: np.ndarray) -> list[BaselineTerm]:
+    """A cycle too long and rare for a knot at every tick gets knots only where it shows."""
+    positions, sequences = places_within(np.diff(starts)), owners(starts)[rows]
+    period = find_echo(news[:, sequences == np.diff(starts).argmax()])
+    if period is None:
+        return []
+    phases = positions % period
+    folding = _factor(phases[rows])
+    cycles, totals = np.maximum(folding.sum(0), 1), np.square(news).sum(0) @ folding
+    energy = np.square(news @ folding).sum(0) / cycles
+    chance, terms = totals / cycles, []  # the energy of news that does not recur
+    for width in settings.PULSE_WIDTHS:
+        statistics = uniform_filter1d(energy, width, mode="wrap") / (np.median(energy) + 1e-30)
+        active = (
+            statistics > chdtri(dof := width * len(news), settings.BASELINE_LEVEL / period) / dof
+        )
+        if (energy - chance) @ active <= settings.PULSE_SHARE * (totals - chance) @ active:
+            continue
+        knots = np.flatnonzero(maximum_filter1d(active, 2 * settings.OWN_LAGS + 1, mode="wrap"))
+        turn = np.r_[knots, knots[0] + period] - knots[0]
+        places = np.interp((phases - knots[0]) % period, turn, np.arange(len(turn)))
+        terms.append(BaselineTerm(f"a pulse every {period} steps", _spline(places, len(knots))))
+    return terms
 
 
 def _knot_counts(ticks: float) -> list[int]:

@@ -1,10 +1,13 @@
 """Which cycles a table may have: those that its dates span, or one that its spectrum shows."""
 
 import numpy as np
+from scipy import fft
+from scipy.special import ndtri
 
+from plait.learn.regression.score_test import spectra
 from plait.model.features import AnyFeature, Calendar, Product
 from plait.model.history import History, Rows, history_of
-from plait.ragged import places_within, starts_of
+from plait.ragged import owners, places_within, starts_of
 
 _LONGEST_PERIOD = 400  # steps: a year of days fits
 _SHORT_PERIODS = 99  # a longer one has too many harmonics for their sum to stand out
@@ -16,6 +19,9 @@ _BAND = 65  # neighbouring frequencies, whose median is the background
 _HARMONIC_PENALTY = 2.0  # twice the power that a harmonic has by chance, as in AIC
 # Of a line's power, what the window spreads as far as the next harmonic of the longest period.
 _LEAKAGE = 1e-4
+_SHORTEST_ECHO = 16  # steps; a shorter period comes round often enough to show as lines
+_FEWEST_ECHOES = 3  # cycles: any two bursts are some distance apart
+_MOST_ECHO_STEPS = 1 << 15
 _MOST_SEQUENCES, _MOST_STEPS, _MOST_COLUMNS = 16, 4096, 32  # more would only cost time
 
 
@@ -40,8 +46,12 @@ def calendar_features(table: Rows | History) -> dict[str, AnyFeature]:
     return features
 
 
-def find_period(table: Rows | History) -> int | None:
-    """The number of steps after which some columns repeat, or None."""
+def find_period(table: Rows | History, pulses: bool = True) -> int | None:
+    """The number of steps after which some columns repeat, or None.
+
+    Args:
+        pulses: Whether to look, too, for a long period that shows only as one column's spikes.
+    """
     history = history_of(table)
     starts = history.table.starts
     longest = np.argsort(-np.diff(starts), kind="stable")[:_MOST_SEQUENCES]
@@ -51,7 +61,44 @@ def find_period(table: Rows | History) -> int | None:
     if not len(ends) or steps < 8 * _FEWEST_CYCLES:
         return None
     white = _whitened(_series(history)[:, ends[:, None] + np.arange(-steps, 0)])
-    return _period_of_lines(white) or _period_of_pulses(white[:, 0])
+    return _period_of_lines(white) or (_period_of_pulses(white[:, 0]) if pulses else None)
+
+
+def find_echo(news: np.ndarray) -> int | None:
+    """The period after which `(series, steps)` innovations repeat, however long and rare it is.
+
+    The series' autocovariances are summed, so that a pulse shows if many have it, even at different
+    phases. It must show both at the odd and at the even multiples of the period.
+    """
+    news = news[:, -_MOST_ECHO_STEPS:]
+    steps = news.shape[1]
+    periods = np.arange(_SHORTEST_ECHO, steps // _FEWEST_ECHOES + 1)
+    if not len(periods):
+        return None
+    sums, pairs = _lagged_sums(news), steps - np.arange(steps)
+    # Bursts and holes make some lags noisier. Most hold no echo, and so give the scale.
+    noise = _lagged_sums(np.square(news))
+    noise = noise.clip(1e-5 * noise[0] + 1e-30)  # above the transform's rounding
+    noise *= (
+        np.median((np.square(sums) / noise)[noise > noise.mean() / 10]) / ndtri(0.75) ** 2 + 1e-30
+    )
+    counts = (steps - 1) // periods
+    multiples = places_within(counts) + 1
+    lags, groups = multiples * periods.repeat(counts), 2 * owners(starts_of(counts)) + multiples % 2
+    totals, sizes, variances = (
+        np.bincount(groups, v[lags]).reshape(-1, 2) for v in (sums, pairs, noise)
+    )
+    scores, means = totals.sum(1) / np.sqrt(variances.sum(1)), totals / sizes
+    scores[means.min(1) < means.max(1) / 3] = 0
+    found = scores.max() > -ndtri(_FALSE_PERIOD / len(periods))
+    return int(periods[scores.argmax()]) if found else None
+
+
+def _lagged_sums(values: np.ndarray) -> np.ndarray:
+    """For each lag, the products of `(series, steps)` values so far apart, summed."""
+    steps = values.shape[1]
+    size = fft.next_fast_len(2 * steps, real=True)
+    return fft.irfft(spectra(np.pad(values, ((0, 0), (0, size - steps)))).sum(0), size)[:steps]
 
 
 def _period_of_lines(white: np.ndarray) -> int | None:

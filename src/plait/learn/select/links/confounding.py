@@ -18,6 +18,7 @@ from plait.learn.regression.false_discovery import discoveries
 from plait.learn.regression.score_test import spectra, whitener_of
 from plait.learn.regression.screening import principal_axes
 from plait.learn.select.links.granger import Tested
+from plait.learn.select.links.polling import PolledLink, aligned_news, is_polled, leading
 from plait.learn.select.links.series import Coding, Series
 from plait.ragged import starts_of
 
@@ -127,11 +128,15 @@ def guarded_p_values(
         for at, link in enumerate(links)
         if link.parent.source in residuals
     }
+    polled = {
+        at: PolledLink(series, links[at]) for at in footprints if is_polled(series, links[at])
+    }
     chance = np.array([2 * ndtr(-abs(ratio) / error) for ratio, error, _ in footprints.values()])
     present = discoveries(chance, len(chance), settings.FOOTPRINT_RATE, dependent=False)
     factors = _common_factors(series, residuals) if footprints else None
     suppressors = _suppressors(links, residuals)
     doubted = suppressors | _faintly_confounded(series, links, residuals, whole_lead)
+    doubted |= _read_in_turn(polled, footprints)
     with_footprint = [
         at
         for at, confounded in zip(footprints, present, strict=True)
@@ -150,7 +155,31 @@ def guarded_p_values(
             variance = 1 / (link.statistic + 1e-9) + (reach * error) ** 2
             scores.append((1 - reach * abs(ratio)) / np.sqrt(variance))
         p_values[at] = max(link.p_value, chdtrc(link.direction.size, max(scores) ** 2))
+    strongest = {links[at].ends: at for at in sorted(polled, key=lambda at: links[at].statistic)}
+    for at in leading({at: polled[at] for at in set(with_footprint) & set(strongest.values())}):
+        p_values[at] = links[at].p_value
+    for at in polled.keys() - strongest.values():
+        if series.polled[list(links[at].ends)].any():  # unread steps spread one lag over several
+            p_values[at] = 1
     return p_values
+
+
+def _read_in_turn(
+    polled: Mapping[int, PolledLink], footprints: Mapping[int, _Footprint]
+) -> set[int]:
+    """The links between sparse readings that the order of the readings could have made.
+
+    Where a pair is seldom read together, the footprints of all such pairs are pooled. Where it
+    never is, the signs are a correlation in reverse, or a knot of links without a clear lead.
+    """
+    weights = {at: footprints[at].error ** -2 for at in polled}
+    total = sum(weights.values())
+    pooled = sum(weight * footprints[at].ratio for at, weight in weights.items())
+    shown = pooled > max(settings.POOLED_FOOTPRINT * total**0.5, settings.FOOTPRINT_SHARE * total)
+    pairs = {at: frozenset(one.link.ends) for at, one in polled.items() if shown or not weights[at]}
+    clear = {pair for at, pair in pairs.items() if polled[at].lead > settings.CLEAR_LEAD}
+    knots = with_neighbours(dict.fromkeys(set(pairs.values()) - clear, np.ones(1)))
+    return {at for at, pair in pairs.items() if polled[at].follows or knots.get(pair, 0) > 1}
 
 
 def _faintly_confounded(
@@ -168,6 +197,8 @@ def _faintly_confounded(
         return set()
     rising = sorted(enumerate(links), key=lambda entry: entry[1].statistic)
     sizes = {link.ends: link.statistic**0.5 for _, link in rising}
+    if not any(ends[::-1] in sizes for ends in sizes):
+        return set()
 
     def is_vague(at: int) -> bool:
         link = links[at]
@@ -339,6 +370,16 @@ def moving_together(
     return [
         _pair(codings, sites[a[at]], sites[b[at]], residuals, float(p_values[at]))
         for at in np.flatnonzero(discoveries(p_values, len(a), alpha, dependent=False))
+    ]
+
+
+def moving_in_turn(series: Series, links: Sequence[Tested], level: float) -> list[CorrelatedPair]:
+    """The pairs whose sparse readings predict each other, which no residuals of one step show."""
+    rising = sorted(links, key=lambda link: link.statistic)
+    best = {frozenset(k.ends): k for k in rising if k.p_value <= level and is_polled(series, k)}
+    return [
+        _pair(series.codings, min(pair), max(pair), aligned_news(series, link), link.p_value)
+        for pair, link in best.items()
     ]
 
 

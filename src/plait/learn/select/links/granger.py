@@ -307,6 +307,9 @@ def _imputed(shortlist: Shortlist) -> list[np.ndarray]:
     candidates, target, rows = shortlist.candidates, shortlist.target, shortlist.rows
     groups = dict(shortlist.values)
     holes = {regressor: candidates.holes(regressor, rows) for regressor in groups}
+    polled = np.flatnonzero(candidates.series.polled).tolist()
+    for parent in shortlist.parents():
+        holes[parent] &= parent.source not in polled
     holed = [parent for parent in shortlist.parents() if holes[parent].any()]
     if not holed:
         return list(groups.values())

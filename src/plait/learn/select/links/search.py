@@ -13,11 +13,17 @@ from plait.learn import settings
 from plait.learn.executors import spread
 from plait.learn.regression.false_discovery import first_level, sound_discoveries
 from plait.learn.select.knowledge import Knowledge
-from plait.learn.select.links.confounding import CorrelatedPair, guarded_p_values, moving_together
+from plait.learn.select.links.confounding import (
+    CorrelatedPair,
+    guarded_p_values,
+    moving_in_turn,
+    moving_together,
+)
 from plait.learn.select.links.granger import TargetRegression, Tested, tested
 from plait.learn.select.links.series import Coding, Series, shared_baseline
 from plait.learn.select.links.shortlist import Candidates, shortlists
-from plait.learn.select.links.shutdowns import without_shutdowns
+from plait.learn.select.links.shutdowns import shutdowns
+from plait.learn.select.links.stale import stale_cells
 from plait.learn.select.links.strength import Effect
 from plait.threads import serial_blas
 
@@ -44,10 +50,11 @@ class TestedLinks:
     codings: list[Coding]
     outcomes: dict[int, TargetRegression]
     effects: dict[Link, Effect]
-    adjustments: list[str]  # the terms of the baseline, and any shutdowns
+    adjustments: list[str]  # the terms of the baseline, and the cells that were set aside
     horizon: int  # how far back links were searched
     lags: int  # how far back one could be reported
     alpha: float
+    in_turn: list[CorrelatedPair]  # pairs that move together, and are read on different steps
 
     @property
     def links(self) -> list[Link]:
@@ -59,6 +66,8 @@ class TestedLinks:
         residuals = {site: outcome.residuals for site, outcome in self.outcomes.items()}
         with serial_blas():
             pairs = moving_together(self.codings, residuals, self.alpha)
+        listed = {pair[:2] for pair in pairs}
+        pairs += [pair for pair in self.in_turn if pair[:2] not in listed]
         return [pair for pair in pairs if frozenset(pair[:2]) not in linked]
 
 
@@ -77,24 +86,28 @@ def find_links(
         lags: How far back a link may reach. With None, the data chooses.
         latent: For each hidden site, its `(targets, statuses, rows)` distribution a step before.
     """
-    table, shutdowns = (table, []) if latent else without_shutdowns(table)
     with serial_blas():
-        series = Series.of(table)
+        readings, allowed_for = (table, []) if latent else _readings(table)
+        series = Series.of(readings)
         horizon = lags or _horizon(series)
         plain = candidates = Candidates(series, knowledge, horizon, lags is None, latent or {})
         if (baseline := shared_baseline(series, plain.inputs, plain.latent)).terms:
             candidates = replace(plain, series=replace(series, baseline=baseline))
         outcomes = _outcomes(candidates, alpha, executor)
         links = [link for outcome in outcomes.values() for link in outcome.tested]
+        if readings is not table and plain.inputs:  # an input may mark the shutdowns
+            plain = replace(plain, series=Series.of(table))
         links = _with_absorbed(links, candidates, plain, alpha, executor)
         residuals = {site: outcome.residuals for site, outcome in outcomes.items()}
         p_values = guarded_p_values(candidates.series, links, residuals)
         p_values /= [link.weight for link in links]
         reach, passing = _passing(candidates, links, p_values, alpha)
         effects = _effects(list(compress(links, passing)), p_values[passing], seed)
-    adjustments = [term.name for term in candidates.series.baseline.terms]
-    adjustments += [f"the steps at which all sites are {status!r}" for status in shutdowns]
-    return TestedLinks(series.codings, outcomes, effects, adjustments, horizon, reach, alpha)
+        in_turn = moving_in_turn(candidates.series, links, first_level(_pairs(candidates), alpha))
+    adjustments = [term.name for term in candidates.series.baseline.terms] + allowed_for
+    return TestedLinks(
+        series.codings, outcomes, effects, adjustments, horizon, reach, alpha, in_turn
+    )
 
 
 def rough_links(
@@ -107,14 +120,36 @@ def rough_links(
     return outcomes, list(compress(links, _passing(candidates, links, p_values, settings.ALPHA)[1]))
 
 
+def _readings(table: Coded) -> tuple[Coded, list[str]]:
+    """The table with holes in the cells that say nothing of their site, and what those were."""
+    shut, names = shutdowns(table)
+    table = _with_holes(table, shut)
+    if (stale := stale_cells(table)).any():
+        names.append("values carried forward between readings")
+    return _with_holes(table, stale), names
+
+
+def _with_holes(table: Coded, cells: np.ndarray) -> Coded:
+    if not cells.any():
+        return table
+    holes = dict(zip(table.schema.sites, cells, strict=True))
+    numbers = {k: np.where(holes.get(k, False), np.nan, v) for k, v in table.numbers.items()}
+    return replace(table, codes=np.where(cells.T, -1, table.codes), numbers=numbers)
+
+
 def _with_absorbed(
     links: list[Tested], adjusted: Candidates, plain: Candidates, alpha: float, executor: Any
 ) -> list[Tested]:
-    """An input that is itself a calendar or a trait is tested without the baseline."""
+    """An input that is itself a calendar, a trait or a shutdown is tested on the plain table."""
+    if not plain.inputs:
+        return links
+    before, after = (c.series.known[plain.targets].any(0) for c in (plain, adjusted))
     absorbed = [
         source
         for source in plain.inputs
-        if adjusted.series.columns(source).var() < _ABSORBED * plain.series.columns(source).var()
+        if after.any()
+        and adjusted.series.columns(source)[:, after].var(1).sum()
+        < _ABSORBED * plain.series.columns(source)[:, before].var(1).sum()
     ]
     if not absorbed:
         return links

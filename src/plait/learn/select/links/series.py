@@ -11,7 +11,7 @@ from plait.learn import settings
 from plait.learn.regression.baseline import Baseline, select_baseline
 from plait.learn.regression.cycles import find_period
 from plait.learn.regression.screening import Stepwise, principal_axes
-from plait.model.history import History
+from plait.model.history import MEMORY, History
 from plait.model.schema import Schema
 from plait.model.site import apply_cuts
 from plait.ragged import median_length, starts_of
@@ -73,7 +73,24 @@ class Series:
     @cached_property
     def anomalies(self) -> History:
         """A numeric column for each column of each source."""
-        return _as_history(self.baseline.removed(self.scores), self.table)
+        values = self.baseline.removed(self.scores)
+        for source in np.flatnonzero(self.polled).tolist():
+            gaps = self.table.gaps(self.known[source])
+            last = np.arange(len(gaps)) - np.where(gaps < MEMORY, gaps, 0)
+            span = slice(*self.starts[source : source + 2])
+            values[span] = values[span, last] * _decay(values[span.start], self.table) ** gaps
+        return _as_history(values, self.table)
+
+    @cached_property
+    def adjacent(self) -> np.ndarray:
+        """The share of each source's readings that follow another."""
+        adjacent = np.count_nonzero(self.known[:, 1:] & self.known[:, :-1], 1)
+        return (adjacent + 1) / np.maximum(np.count_nonzero(self.known, 1), 1)
+
+    @cached_property
+    def polled(self) -> np.ndarray:
+        """A mask of the sources whose holes keep the last reading: too few steps show a decay."""
+        return (self.adjacent < settings.FEWEST_PAIRS) & (np.diff(self.starts) > 0)
 
     @property
     def steps(self) -> float:
@@ -102,6 +119,10 @@ class Series:
         columns = [self.anomalies.numbers(column) for column in range(self.starts[-1])]
         values = np.array(columns, np.float64 if smooth else np.float32)
         return values.reshape(-1, self.table.rows)
+
+    def decay(self, source: int) -> float:
+        """The autocorrelation of its first column over one step, however far apart it is read."""
+        return _decay(np.where(self.known[source], self.columns(source)[0], np.nan), self.table)
 
     def columns(self, source: int) -> np.ndarray:
         return self.values[self.starts[source] : self.starts[source + 1]]
@@ -135,12 +156,14 @@ def shared_baseline(plain: Series, given: list[int], latent: Mapping[int, np.nda
     windows = np.stack([table.lagged(values, lag) for lag in range(lags + 1)], 1)
     windows[:-1] *= plain.known[sites][:, None]
     periods = _periods(table, windows[:, 0] - windows[:, 1])
-    return select_baseline(windows, np.array([*sites, -1]), coded.starts, coded.times, periods)
+    spacings = np.where(plain.polled, 1 / plain.known.mean(1).clip(1 / settings.HORIZON), 1)[sites]
+    owners, spacings = np.array([*sites, -1]), np.r_[spacings, spacings.max()]
+    return select_baseline(windows, owners, spacings, coded.starts, coded.times, periods)
 
 
 def _periods(table: History, changes: np.ndarray) -> list[float]:
     """A period in whole steps and, since a tide keeps none, its strongest line measured finely."""
-    period = find_period(table)
+    period = find_period(table, pulses=False)  # the baseline looks for those that sites share
     if period is None:
         return []
     if len(table.table.starts) > 2:
@@ -151,6 +174,19 @@ def _periods(table: History, changes: np.ndarray) -> list[float]:
     )
     power[: size // period // 2 + 1] = 0
     return [period, size / max(int(power.argmax()), 1)]
+
+
+def _decay(values: np.ndarray, table: History) -> float:
+    """From the commonest gap between readings, and no less than that gap could hide."""
+    rows = np.flatnonzero(~np.isnan(values))
+    gaps = np.diff(rows)
+    gaps[gaps > table.positions[rows[1:]]] = 0
+    gap = int(np.bincount(gaps, minlength=2)[1:].argmax()) + 1
+    changes = np.square(np.diff(values[rows]))[gaps == gap]
+    if len(changes) < settings.FEWEST_ROWS:
+        return 0.5
+    correlation = 1 - changes.mean() / (2 * values[rows].var() + 1e-30)
+    return float(max(correlation, len(changes) ** -0.5) ** (1 / gap))
 
 
 def _as_history(values: np.ndarray, table: History) -> History:

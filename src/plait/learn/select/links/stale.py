@@ -1,0 +1,61 @@
+"""Cells that only carry a site's last reading forward."""
+
+import numpy as np
+
+from plait.data.coded import Coded
+from plait.learn import settings
+from plait.ragged import places_within
+
+
+def stale_cells(table: Coded) -> np.ndarray:
+    """A `(sites, rows)` mask of the cells that only repeat the last reading."""
+    schema, follows = table.schema, places_within(np.diff(table.starts)) > 0
+    codes = np.ascontiguousarray(table.codes.T)
+    pairs, repeats = np.zeros((2, *codes.shape), bool)
+    pairs[:, 1:] = follows[1:] & (codes[:, 1:] >= 0) & (codes[:, :-1] >= 0)
+    repeats[:, 1:] = codes[:, 1:] == codes[:, :-1]
+    for site, name in enumerate(schema.sites):
+        if (numbers := table.numbers.get(name)) is not None:
+            repeats[site, 1:] = numbers[1:] == numbers[:-1]
+    repeats &= pairs
+    changes, stale = pairs & ~repeats, np.zeros_like(pairs)
+    held = np.count_nonzero(repeats, 1) >= settings.STALE_SHARE * table.rows
+    successive = np.count_nonzero(changes[:, 1:] & changes[:, :-1], 1)
+    paced = successive <= (1 - settings.ON_THE_BEAT) * np.count_nonzero(changes, 1)
+    for site in np.flatnonzero(held & ~schema.is_input & ~schema.is_trait).tolist():
+        numbers = table.numbers.get(schema.sites[site])
+        if paced[site] and (between := _between_polls(changes[site], table.starts)) is not None:
+            stale[site] = repeats[site] & between
+        elif numbers is not None:
+            steps = np.abs(np.diff(numbers))[changes[site, 1:]]
+            stale[site] = repeats[site] & _never_ties(numbers[repeats[site]], steps)
+    return stale
+
+
+def _between_polls(changes: np.ndarray, starts: np.ndarray) -> np.ndarray | None:
+    """A mask of the rows off the beat, if a site changes only on every so many steps."""
+    rows = np.flatnonzero(changes)
+    sequences = starts.searchsorted(rows, "right")
+    gaps = np.diff(rows)[np.diff(sequences) == 0]
+    if len(gaps) < settings.FEWEST_POLLS:
+        return None
+    lengths, counts = np.unique(gaps, return_counts=True)
+    periods = np.arange(2, settings.HORIZON + 1)
+    fitting = (lengths % periods[:, None] == 0) @ counts >= settings.ON_THE_BEAT * len(gaps)
+    if not fitting.any() or len(lengths) < settings.FEWEST_HOLDS:
+        return None
+    # Each change sets the beat anew, since a poller may slip.
+    every = np.arange(len(changes))
+    own, last = starts.searchsorted(every, "right"), (rows.searchsorted(every, "right") - 1).clip(0)
+    nearest = np.where(sequences[last] == own, last, np.minimum(last + 1, len(rows) - 1))
+    return (every - rows[nearest]) % periods[fitting][-1] != 0
+
+
+def _never_ties(repeated: np.ndarray, steps: np.ndarray) -> bool:
+    """Whether numbers repeat briefly, and far more often than rounding or a floor explains."""
+    if len(repeated) > settings.LONGEST_HOLD * len(steps):
+        return False
+    # A reading with no change is about as common as one with the smallest change.
+    ties = np.count_nonzero(steps < 1.5 * steps.min())
+    floor = np.unique(repeated, return_counts=True)[1].max()
+    return bool(max(ties, floor) < settings.STALE_SHARE * len(repeated))

@@ -300,3 +300,9 @@ def polling_at_several_rates(rng, linked):
 def polling_carried_forward(rng, linked):
     shocks = rng.normal(size=(4000, 8)) + rng.normal(size=(4000, 1))
     return polled(rng, followers(shocks, linked), rng.integers(2, 6, 8)).ffill()
+
+
+@nuisance
+def two_cycles_without_dates(rng, linked):
+    turns = np.arange(3000)[:, None, None] / np.array([24, 10.7]) - rng.random((8, 2))
+    return followers(rng.normal(size=(3000, 8)), linked) + np.sin(2 * np.pi * turns) @ [3, 2]

@@ -138,10 +138,17 @@ def test_what_brings_a_shutdown_keeps_its_links(rng):
     assert mains >= {("mains", site) for site in NAMES}
 
 
-@pytest.mark.parametrize("name", ["a_few_pulses", "pulses_far_apart"])
-def test_rare_pulses_make_no_links(name):
+@pytest.mark.parametrize(
+    ("name", "note"),
+    [
+        ("a_few_pulses", "a pulse every 300 steps"),
+        ("pulses_far_apart", "a pulse every 600 steps"),
+        ("two_cycles_without_dates", "a cycle of 10.7 steps"),
+    ],
+)
+def test_what_sites_share_without_dates_makes_no_links(name, note):
     fits = [plait.fit(NUISANCES[name](np.random.default_rng(seed), True)) for seed in range(4)]
-    assert all(pairs(fit) >= TRUE and "a pulse every" in " ".join(fit.notes) for fit in fits)
+    assert all(pairs(fit) >= TRUE and note in " ".join(fit.notes) for fit in fits)
     assert sum(len(pairs(fit) - TRUE) for fit in fits) <= 1
 
 
@@ -160,7 +167,15 @@ def test_links_show_between_sites_that_are_polled_at_different_rates(rng, carrie
     table = polled(rng, followers(rng.normal(size=(4000, 8)), True), np.array([2, 5, 4, 3] * 2))
     fit = plait.fit(table.ffill() if carried else table)
     assert pairs(fit) == TRUE and fit.links.lag.tolist() == [1, 1]
-    assert ("carried forward" in " ".join(fit.notes)) == carried
+    assert ("filled in" in " ".join(fit.notes)) == carried
+
+
+def test_values_that_were_interpolated_make_no_links():
+    false = 0
+    for rng in map(np.random.default_rng, range(4)):
+        table = followers(rng.normal(size=(3000, 8)) + rng.normal(size=(3000, 1)), False)
+        false += len(linked_pairs(polled(rng, table, rng.integers(1, 6, 8)).interpolate()))
+    assert false <= 2
 
 
 def test_sensors_that_are_read_in_turn_only_move_together(rng):
@@ -277,6 +292,13 @@ def test_an_idle_input_is_named_and_a_trending_one_gets_no_link(rng):
     assert pairs(fit) == {("heat", "a")}
     assert "This input was tested, and no effect was found: price." in fit.finding()
     assert fit.link_model.log_likelihood(table) < 0
+
+
+def test_a_numeric_input_that_is_measured_only_between_visits_gets_no_link(rng):
+    table = statuses(rng, sticky(rng, 600, rate=0.1), False)[["a", "b"]]
+    visits = pd.Series(np.arange(600) % 3 == 0)
+    table = table.where(visits, axis=0).assign(heat=np.where(visits, np.nan, rng.normal(size=600)))
+    assert plait.fit(table, inputs="heat").links.empty
 
 
 def test_a_trait_is_tested_once_for_each_sequence(rng):

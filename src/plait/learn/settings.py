@@ -238,6 +238,7 @@ MOST_CYCLE_KNOTS = 288  # one for every five minutes of a day
 PULSE_WIDTHS = (1, 5, 25)  # phases that are pooled to see where a faint pulse lies
 # Of the news at a pulse's phases, what must recur. Two bursts that meet in five cycles give this.
 PULSE_SHARE = 0.25
+MOST_CYCLES = 4  # beyond the first, as a tide has; a wandering cycle would take ever more
 CLOSEST_KNOTS = 40  # steps; faster drift is left to the fading means
 # Times the root of the steps, the least spacing of knots. Their bias then keeps to a fixed part of
 # a standard error, however long the table.

@@ -1,4 +1,4 @@
-"""What a table's columns share without influence: the calendar, drift, and each sequence's level.
+"""What a table's columns share without influence: the calendar, cycles, drift and levels.
 
 Each is a linear spline in some clock. With a knot at every tick it is a factor.
 """
@@ -14,7 +14,7 @@ from scipy.sparse.linalg import splu
 from scipy.special import chdtri
 
 from plait.learn import settings
-from plait.learn.regression.cycles import find_echo
+from plait.learn.regression.cycles import find_echo, find_line
 from plait.ragged import median_length, owners, places_within, starts_of
 
 _DAY, _YEAR = 86400, 365.2425 * 86400
@@ -69,12 +69,28 @@ def select_baseline(
         spacings: The steps between a polled column's readings, which may all fall on a few knots.
     """
     rows = np.flatnonzero(places_within(np.diff(starts)))
-    left, terms = np.ascontiguousarray(windows.take(rows, 2).reshape(-1, len(rows)).T), []
+    left = np.ascontiguousarray(windows.take(rows, 2).reshape(-1, len(rows)).T)
+    terms: list[BaselineTerm] = []
     grams = _grams(left, left, len(sites))
+
+    positions = places_within(np.diff(starts))
+    longest = owners(starts)[rows] == np.diff(starts).argmax()
+    found: dict[int, np.ndarray] = {}
+
+    def news() -> np.ndarray:
+        if len(terms) not in found:
+            found[len(terms)] = _innovations(left, grams)
+        return found[len(terms)]
 
     def families() -> Iterator[list[BaselineTerm]]:
         yield from _families(starts, times, periods)
-        yield _pulses(_innovations(left, grams), rows, starts)  # in what the others have left
+        # The rest are sought in what the terms so far have left.
+        for _ in range(settings.MOST_CYCLES):
+            count, period = len(terms), find_line(news()[:, longest])
+            yield _cycles(positions, [period] if period else [])
+            if len(terms) == count:
+                break
+        yield _pulses(news(), rows, positions, find_echo(news()[:, longest]))
 
     for family in families():
         fits = [_Fit.of(term, rows, left, grams) for term in family if term.basis.shape[1] > 1]
@@ -150,11 +166,7 @@ def _families(
     positions = places_within(lengths)
     if times is not None:
         yield from _calendar(times, positions)
-    yield [
-        BaselineTerm(f"a cycle of {period:.4g} steps", _cyclic(positions / period, knots))
-        for period in periods
-        for knots in _knot_counts(period if period % 1 == 0 else 24)
-    ]
+    yield _cycles(positions, periods)
     if len(lengths) > 1:
         longest = int(lengths.max())
         spacings = [1 << 2 * power for power in range(8) if 1 << 2 * power < 4 * longest]
@@ -195,10 +207,18 @@ def _calendar(times: np.ndarray, positions: np.ndarray) -> Iterator[list[Baselin
         yield [BaselineTerm("the day of the month", _factor(day_of_month.astype(np.int64)))]
 
 
-def _pulses(news: np.ndarray, rows: np.ndarray, starts: np.ndarray) -> list[BaselineTerm]:
+def _cycles(positions: np.ndarray, periods: list[float]) -> list[BaselineTerm]:
+    return [
+        BaselineTerm(f"a cycle of {period:.4g} steps", _cyclic(positions / period, knots))
+        for period in periods
+        for knots in _knot_counts(period if period % 1 == 0 else 24)
+    ]
+
+
+def _pulses(
+    news: np.ndarray, rows: np.ndarray, positions: np.ndarray, period: int | None
+) -> list[BaselineTerm]:
     """A cycle too long and rare for a knot at every tick gets knots only where it shows."""
-    positions, sequences = places_within(np.diff(starts)), owners(starts)[rows]
-    period = find_echo(news[:, sequences == np.diff(starts).argmax()])
     if period is None:
         return []
     phases = positions % period

@@ -22,6 +22,9 @@ _LEAKAGE = 1e-4
 _SHORTEST_ECHO = 16  # steps; a shorter period comes round often enough to show as lines
 _FEWEST_ECHOES = 3  # cycles: any two bursts are some distance apart
 _MOST_ECHO_STEPS = 1 << 15
+_PADDING = 32  # so that a period is right to a small part of a cycle over the whole table
+_ZOOM = 8  # of that padding, the part that is computed only around the peak
+_SPECTRUM_ROWS, _SPECTRUM_COLUMNS = 16_384, 16
 _MOST_SEQUENCES, _MOST_STEPS, _MOST_COLUMNS = 16, 4096, 32  # more would only cost time
 
 
@@ -62,6 +65,30 @@ def find_period(table: Rows | History, pulses: bool = True) -> int | None:
         return None
     white = _whitened(_series(history)[:, ends[:, None] + np.arange(-steps, 0)])
     return _period_of_lines(white) or (_period_of_pulses(white[:, 0]) if pulses else None)
+
+
+def finest_period(news: np.ndarray, longest: int) -> float:
+    """That of the strongest line in `(series, steps)` values, which need not be whole."""
+    news = news[-_SPECTRUM_COLUMNS:, :_SPECTRUM_ROWS]
+    steps = news.shape[1]
+    size = 1 << (_PADDING * steps).bit_length()
+    power = spectra(np.pad(news, ((0, 0), (0, size // _ZOOM - steps)))).sum(0)
+    power[: size // _ZOOM // longest + 1] = 0
+    near = (_ZOOM * power.argmax() + np.arange(-_ZOOM // 2, _ZOOM // 2 + 1)).clip(1, size // 2)
+    waves = news @ np.exp(-2j * np.pi / size * np.outer(np.arange(steps), near))
+    return size / int(near[np.square(np.abs(waves)).sum(0).argmax()])
+
+
+def find_line(news: np.ndarray) -> float | None:
+    """The period of a line that stands far above the flat spectrum of some innovations."""
+    steps = min(news.shape[1], _SPECTRUM_ROWS)
+    longest = min(steps // (2 * _FEWEST_CYCLES), _LONGEST_PERIOD)
+    if longest < _FEWEST_CYCLES:
+        return None
+    power = spectra(news[:, :steps]).sum(0)[steps // longest + 1 :]
+    # The series may all be alike, and the power is then exponential.
+    stands_out = power.max() > np.median(power) * np.log2(steps / _FALSE_PERIOD)
+    return finest_period(news, longest) if stands_out else None
 
 
 def find_echo(news: np.ndarray) -> int | None:

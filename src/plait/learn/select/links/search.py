@@ -125,7 +125,7 @@ def _readings(table: Coded) -> tuple[Coded, list[str]]:
     shut, names = shutdowns(table)
     table = _with_holes(table, shut)
     if (stale := stale_cells(table)).any():
-        names.append("values carried forward between readings")
+        names.append("values filled in between readings")
     return _with_holes(table, stale), names
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from plait.data.coded import Coded
 from plait.learn import settings
 from plait.learn.regression.baseline import Baseline, select_baseline
-from plait.learn.regression.cycles import find_period
+from plait.learn.regression.cycles import find_period, finest_period
 from plait.learn.regression.screening import Stepwise, principal_axes
 from plait.model.history import MEMORY, History
 from plait.model.schema import Schema
@@ -17,8 +17,6 @@ from plait.model.site import apply_cuts
 from plait.ragged import median_length, starts_of
 
 _DEGENERATE = 1e-4  # the share of a column's variance below which the earlier ones determine it
-_PADDING = 32  # so that a period is right to a small part of a cycle over the whole table
-_SPECTRUM_ROWS, _SPECTRUM_COLUMNS = 16_384, 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,12 +166,7 @@ def _periods(table: History, changes: np.ndarray) -> list[float]:
         return []
     if len(table.table.starts) > 2:
         return [period]
-    size = 1 << (_PADDING * min(table.rows, _SPECTRUM_ROWS)).bit_length()
-    power = np.square(np.abs(np.fft.rfft(changes[-_SPECTRUM_COLUMNS:, :_SPECTRUM_ROWS], size))).sum(
-        0
-    )
-    power[: size // period // 2 + 1] = 0
-    return [period, size / max(int(power.argmax()), 1)]
+    return [period, finest_period(changes, 2 * period)]
 
 
 def _decay(values: np.ndarray, table: History) -> float:
@@ -198,6 +191,9 @@ def _as_history(values: np.ndarray, table: History) -> History:
 
 def _coded(table: History, source: int) -> tuple[Coding, np.ndarray]:
     size, numeric, cuts = table.size(source), table.has_numbers(source), None
+    if not size and not numeric:  # an input that was measured in none of these rows
+        nothing = Coding(np.full(table.rows, -1), np.zeros((1, 0)), np.zeros(1))
+        return nothing, np.zeros((0, table.rows), np.float32)
     amounts = _amounts(table, source)
     if size:
         codes = table.codes(source)

@@ -1,4 +1,4 @@
-"""Cells that only carry a site's last reading forward."""
+"""Cells that were filled in between a site's readings: with the last one, or along a line."""
 
 import numpy as np
 
@@ -6,9 +6,11 @@ from plait.data.coded import Coded
 from plait.learn import settings
 from plait.ragged import places_within
 
+_STRAIGHT = 1e-3  # of a step: a bend that six printed digits can leave
+
 
 def stale_cells(table: Coded) -> np.ndarray:
-    """A `(sites, rows)` mask of the cells that only repeat the last reading."""
+    """A `(sites, rows)` mask."""
     schema, follows = table.schema, places_within(np.diff(table.starts)) > 0
     codes = np.ascontiguousarray(table.codes.T)
     pairs, repeats = np.zeros((2, *codes.shape), bool)
@@ -29,7 +31,20 @@ def stale_cells(table: Coded) -> np.ndarray:
         elif numbers is not None:
             steps = np.abs(np.diff(numbers))[changes[site, 1:]]
             stale[site] = repeats[site] & _never_ties(numbers[repeats[site]], steps)
+    for site in np.flatnonzero(~schema.is_input & ~schema.is_trait).tolist():
+        if (numbers := table.numbers.get(schema.sites[site])) is not None:
+            stale[site, 1:-1] |= _interpolated(numbers, changes[site])
     return stale
+
+
+def _interpolated(numbers: np.ndarray, changes: np.ndarray) -> np.ndarray:
+    """A mask of the inner rows that lie on a straight line between two readings."""
+    steps, inner = np.diff(numbers), changes[1:-1] & changes[2:]
+    bends = np.abs(np.diff(steps))
+    straight = inner & (bends < _STRAIGHT * np.abs(steps[1:]))
+    if np.count_nonzero(straight) < settings.STALE_SHARE * len(numbers):
+        return np.zeros_like(straight)
+    return straight & _never_ties(numbers[1:-1][straight], bends[inner & ~straight])
 
 
 def _between_polls(changes: np.ndarray, starts: np.ndarray) -> np.ndarray | None:

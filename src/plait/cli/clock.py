@@ -52,6 +52,8 @@ class Clock:
         if self.given or gap <= 0:
             return self
         gaps = (*self.gaps[1 - _GAPS :], self.scale.first_step(gap))
+        if self.gaps.count(self.scale.step) == _GAPS and gaps == self.gaps:  # a steady stream
+            return self
         ours, theirs = _near(self.scale.step, gaps), _near(gaps[-1], gaps)
         # Between two gaps that were each seen once, the longer may well hide absent steps.
         shorter = len(ours) == len(theirs) == 1 and theirs < ours

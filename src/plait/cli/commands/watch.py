@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from plait import progress
 from plait.cli import bars, inputs, outputs, terminal
 from plait.cli.following import ResumableFilter, saving
@@ -77,6 +79,8 @@ class TableWatcher:
         self.reader = RowReader("<stdin>", known_to(model), options)
         self.resumable = ResumableFilter(model, method, self.reader, state)
         self.statuses = {site: inputs.status_names(model, site) for site in model.sites}
+        sizes = np.array([len(names) for names in self.statuses.values()])
+        self.unpadded = np.arange(sizes.max()) < sizes[:, None]
         self.save, self.as_json = self.resumable.save, as_json
         self.began = self.warned = False
 
@@ -104,24 +108,20 @@ class TableWatcher:
             "surprise": before.log_likelihood - now.log_likelihood,
             "log_likelihood": now.log_likelihood,
         }
-        named = {
-            site: dict(zip(statuses, padded, strict=False))
-            for (site, statuses), padded in zip(
-                self.statuses.items(), beliefs.to_numpy().tolist(), strict=True
-            )
-        }
         if self.as_json:
+            rows = zip(self.statuses.items(), beliefs.to_numpy().tolist(), strict=True)
+            named = {site: dict(zip(names, row, strict=False)) for (site, names), row in rows}
             ahead = {"chances": probabilities, "alerts": alerts} if self.alerts else {}
             terminal.emit_json(facts | {"exact": exact, "beliefs": named} | ahead)
             return
         if self.only_alerts:
             terminal.say(*(f"{facts['time']}  {alert['text']}" for alert in alerts))
             return
-        cells = [*facts.items()]
-        cells += [(f"{s}: {k}", round(p, 6)) for s, row in named.items() for k, p in row.items()]
-        cells += [(f"chance of {name}", round(chance, 6)) for name, chance in probabilities.items()]
-        cells += [("alert", "; ".join(alert["text"] for alert in alerts))] * bool(self.alerts)
         if not self.began:
             self.began = True
-            outputs.print_row([name for name, _ in cells])
-        outputs.print_row([value for _, value in cells])
+            names = [f"{site}: {name}" for site, names in self.statuses.items() for name in names]
+            names += [f"chance of {name}" for name in probabilities]
+            outputs.print_row([*facts, *names, *["alert"] * bool(self.alerts)])
+        shares = np.append(beliefs.to_numpy()[self.unpadded], [*probabilities.values()]).round(6)
+        said = ["; ".join(alert["text"] for alert in alerts)] * bool(self.alerts)
+        outputs.print_row([*facts.values(), *shares.tolist(), *said])

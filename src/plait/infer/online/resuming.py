@@ -28,6 +28,10 @@ class Step(NamedTuple):
     resume_at: np.ndarray  # by block, in the old tables followed by a unit and the merged ones
     first_sizes: np.ndarray
     cells: tuple[tuple[int, ...], ...]  # of the new messages, by position in the longer window
+    places: np.ndarray  # by step of the schedule: where its message starts among the new tables
+    size: int  # of those tables. The messages over no cells all land in one spare entry after them.
+    cost: float  # of all blocks
+    bytes: float  # of the largest
 
 
 def plan_step(
@@ -88,12 +92,13 @@ def _plan_step(
         if len(messages) > 1:
             merges.append((block, messages))
             free = (free + int(first_sizes[block])) % 2**62  # a vast block is never run
-    frontier, bounds = (
-        blocks.schedule.frontier,
-        blocks.schedule.steps[:, [steps.AFTER, steps.AFTER_END]],
-    )
+    frontier, taken = blocks.schedule.frontier, blocks.schedule.steps
+    bounds = taken[:, [steps.AFTER, steps.AFTER_END]].tolist()
     new_cells = tuple(tuple(frontier[first:end].tolist()) for first, end in bounds if end > first)
-    return Step(plan, merges, resume_at, first_sizes, new_cells)
+    kept = taken[:, steps.SIZE] * (taken[:, steps.AFTER_END] > taken[:, steps.AFTER])
+    places = np.where(kept, kept.cumsum() - kept, size := int(kept.sum()))
+    needs = float(blocks.costs.sum()), float(blocks.bytes.max(initial=0))
+    return Step(plan, merges, resume_at, first_sizes, new_cells, places, size, *needs)
 
 
 def take_step(
@@ -103,16 +108,13 @@ def take_step(
 
     The frontier's positions are for the window without its first `forgotten` rows.
     """
-    assert step.plan.blocks is not None
     tables, before = [old.logs, np.zeros(1)], old.messages(spec) if step.merges else []
     tables += [joined([before[k] for k in parts]).logs.ravel() for _, parts in step.merges]
-    taken = step.plan.blocks.schedule.steps
-    kept = taken[:, steps.SIZE] * (taken[:, steps.AFTER_END] > taken[:, steps.AFTER])
-    first, size = sum(map(len, tables)), int(kept.sum())
-    # The messages over no cells all land in one spare entry at the end.
+    first, size = sum(map(len, tables)), step.size
     logs = np.concatenate([*tables, np.empty(size + 1)])
-    at = first + np.where(kept, kept.cumsum() - kept, size)
-    messages = Messages(sweeps.FILTERED, logs, at, step.resume_at, step.first_sizes)
+    messages = Messages(
+        sweeps.FILTERED, logs, first + step.places, step.resume_at, step.first_sizes
+    )
     answer = run(step.plan, spec, window, messages=messages, strict=False)
     shift = forgotten * spec.variables
     cells = tuple(tuple(cell - shift for cell in tied) for tied in step.cells)

@@ -32,9 +32,10 @@ def advanced(
 class _Step:
     def __init__(self, spec: Spec, method: str, state: FilterState, row: Coded) -> None:
         self.spec, self.method, self.state = spec, method, state
-        past = blank(spec, len(state.codes))
-        past.codes[:] = state.codes
+        rows = len(state.codes)
+        past = spec.remembered(("blank", rows), lambda: blank(spec, rows))
         self.window = self.recent = past.followed_by(row)
+        self.window.codes[:rows] = state.codes
         self.lags = max(spec.longest_lag, 1)
         self.skipped = max(past.rows - self.lags, 0)  # rows that only the rings remember
         if self.skipped:
@@ -71,7 +72,8 @@ class _Step:
     def _settle_methods(self) -> tuple[resuming.Step, tuple[barren.Barren, np.ndarray] | None]:
         """Move variables between the methods until the exact step is quick."""
         spec, recent = self.spec, self.recent
-        self._approximate(np.full(spec.variables, self.method == "approximate"))
+        if self.state.rings or self.method == "approximate":
+            self._approximate(np.full(spec.variables, self.method == "approximate"))
         if (
             self.state.barren
             and (barren.evidenced(spec, recent) & self.state.barren.variables).any()
@@ -80,13 +82,13 @@ class _Step:
         step = self._plan()
         state = self.state
         if (
-            self._too_dear(step).any()
+            self._too_dear(step) is not None
             and not state.barren
             and (split := barren.split_off(spec, recent, state.frontier, state.outside))
         ):
             self.state = state._replace(barren=split[0], frontier=split[1])
             step = self._plan()
-        if (dear := self._too_dear(step)).any():
+        if (dear := self._too_dear(step)) is not None:
             self._approximate(dear)
             step = self._plan()
         state = self.state
@@ -103,24 +105,19 @@ class _Step:
     def _plan(self) -> resuming.Step:
         return resuming.plan_step(self.spec, self.recent, self.state.frontier, self.state.outside)
 
-    def _too_dear(self, step: resuming.Step) -> np.ndarray:
-        """A mask of the variables in the blocks that cannot be afforded."""
-        blocks = step.plan.blocks
-        assert blocks is not None
-        dear = np.zeros(len(blocks) + 1, bool)
+    def _too_dear(self, step: resuming.Step) -> np.ndarray | None:
+        """A mask of the variables in the blocks that cannot be afforded, if there are any."""
+        blocks, effort = step.plan.blocks, EFFORTS[self.method]
         if self.method == "exact":
-            size = blocks.bytes.max(initial=0)
-            require_room(
-                size, "an exact step of the online filter", 'method="auto" approximates it'
-            )
-        elif (
-            blocks.costs.sum() > _STEP_BUDGET * EFFORTS[self.method]
-            or blocks.bytes.max(initial=0) > AUTO_MEMORY
-        ):
-            dear[:-1] = ~blocks.affordable(
-                blocks.costs, blocks.bytes, _STEP_BUDGET, EFFORTS[self.method]
-            )
-        return np.asarray(dear[blocks.of_cell].any(0))
+            advice = 'method="auto" approximates it'
+            require_room(step.bytes, "an exact step of the online filter", advice)
+            return None
+        if blocks is None or (step.cost <= _STEP_BUDGET * effort and step.bytes <= AUTO_MEMORY):
+            return None
+        dear = np.append(
+            ~blocks.affordable(blocks.costs, blocks.bytes, _STEP_BUDGET, effort), False
+        )
+        return np.asarray(dear[blocks.of_cell].any(0)) if dear.any() else None
 
     def _approximate(self, variables: np.ndarray) -> None:
         """Hand the variables to the rings, with all that hidden cells tie to those in the rings."""

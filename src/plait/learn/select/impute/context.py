@@ -27,6 +27,7 @@ class Context:
     vagueness: np.ndarray  # (series, cells): the draft's deviation, or 0 where intact
     knots: list[np.ndarray]  # of each; none for an indicator
     cuts: list[np.ndarray]  # of each, as scores
+    partners: np.ndarray  # (·, cells): codes of columns with statuses that the series lack, or -1
     calendar: np.ndarray  # (·, rows)
     cycles: np.ndarray  # the cycle that each row of `calendar` belongs to
     periods: tuple[int, ...]
@@ -62,11 +63,14 @@ class Context:
         """`holes.edges`, with the cell's own row where there is none."""
         return np.where(self.holes.edges < 0, self.holes.rows, self.holes.edges)
 
-    def surroundings(self, rows: np.ndarray) -> list[np.ndarray]:
-        """Groups of features of the other columns and the calendar, at a row for each cell."""
+    def surroundings(self, rows: np.ndarray, share: float = 1) -> list[np.ndarray]:
+        """Groups of features of the other columns and the calendar, at a row for each cell.
+
+        Those beyond the columns' plain values are cut down to a `share`.
+        """
         present, calendar = self.others_at(rows), self.calendar.take(rows, 1)
         # A short table could not support as many features, so they would only cost time.
-        room = min(self.holes.bounds[-1] / settings.FILL_AMPLE_CELLS, 1) ** 0.5
+        room = share * min(self.holes.bounds[-1] / settings.FILL_AMPLE_CELLS, 1) ** 0.5
         moved, curved, multiplied, timed = (ceil(room * most) for most in settings.FILL_READ)
         near = [self.others_at(shifted(self.positions, rows, steps), moved) for steps in (-1, 1)]
         bounded = present[:multiplied].clip(-3, 3)

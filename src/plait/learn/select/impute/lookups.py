@@ -6,38 +6,52 @@ import numpy as np
 
 from plait.learn import settings
 from plait.learn.select.impute.context import Context
+from plait.learn.select.impute.holes import Holes
+from plait.learn.select.impute.scores import MOST_STATUSES
 
 _CANDIDATES, _PAIRED = 6, 4  # of the most relevant series, alone and in pairs
 _CELLS_A_BIN, _MOST_BINS = 30, 64  # a share is then known to a tenth
 _PRIOR_CELLS = 4.0  # that a bin borrows from the other experts
 
 
-def lookup_expert(context: Context, counts: np.ndarray, logs: np.ndarray) -> np.ndarray | None:
+def series_keys(context: Context) -> list[np.ndarray]:
+    """Each cell's bin of the most relevant series, and of pairs of them."""
+    holes, cells = context.holes, context.holes.bounds[-1]
+    bins = min(cells // _CELLS_A_BIN, _MOST_BINS)
+    if bins < 8 or not len(context.others):
+        return []
+    present, side = context.others_at(holes.rows, _CANDIDATES), int(np.sqrt(bins))
+    places = (np.arange(1, bins) * cells) // bins
+    fine = [np.sort(line[holes.practice])[places].searchsorted(line) for line in present]
+    coarse = [line * side // bins for line in fine[:_PAIRED]]
+    return fine + [first * side + second for first, second in combinations(coarse, 2)]
+
+
+def lookup_expert(
+    holes: Holes, keys: list[np.ndarray], counts: np.ndarray, logs: np.ndarray
+) -> np.ndarray | None:
     """A correction to `(statuses, cells)` logs: observed over expected counts in a cell's bin.
 
-    The bins are of the series, or the pair of them, that does best on held-out folds.
+    The bins are by the key that does best on held-out folds.
     """
-    holes, practice = context.holes, context.holes.practice
-    bins = min(counts.shape[1] // _CELLS_A_BIN, _MOST_BINS)
-    if bins < 8 or not len(context.others):
-        return None
-    present, side = context.others_at(holes.rows, _CANDIDATES), int(np.sqrt(bins))
-    places = (np.arange(1, bins) * counts.shape[1]) // bins
-    fine = [np.sort(line[practice])[places].searchsorted(line) for line in present]
-    coarse = [line * side // bins for line in fine[:_PAIRED]]
-    keys = fine + [first * side + second for first, second in combinations(coarse, 2)]
-    expected, folds = np.exp(logs[:, practice]), len(holes.bounds)
+    practice, folds = holes.practice, len(holes.bounds)
+    expected = np.exp(logs[:, practice])
     best, most, lines = None, 0.0, np.concatenate([counts, expected], dtype=np.float64)
+    # Of many statuses, a bin may rule most out, or merely favour one. Laplace's prior suits that.
+    priors = [_PRIOR_CELLS / len(counts), *[1.0] * (len(counts) > MOST_STATUSES)]
     for key in keys:
+        bins = key.max() + 1
         cells = holes.folds * bins + key
         tables = np.array([np.bincount(cells[practice], line, folds * bins) for line in lines])
         tables = tables.reshape(2, len(counts), folds, bins)
-        seen, due = tables.sum(2, keepdims=True) - tables + _PRIOR_CELLS / len(counts)
-        shifts = np.log((seen / due).astype(np.float32)).reshape(len(counts), -1)
-        # A score test of the shifts, whose sums over cells are the tables' but for one term.
-        means = np.einsum("kc,kc->c", shifts.take(cells[practice], 1), expected)
-        gradient = np.vdot(shifts, tables[0]) - means.sum()
-        hessian = np.vdot(np.square(shifts), tables[1]) - means @ means + 1
-        if gradient > 0 and (gain := gradient**2 / hessian / 2) > most:
-            best, most = shifts.take(cells, 1), gain
+        others = tables.sum(2, keepdims=True) - tables
+        for prior in priors:
+            seen, due = others + prior
+            shifts = np.log((seen / due).astype(np.float32)).reshape(len(counts), -1)
+            # A score test of the shifts, whose sums over cells are the tables' but for one term.
+            means = np.einsum("kc,kc->c", shifts.take(cells[practice], 1), expected)
+            gradient = np.vdot(shifts, tables[0]) - means.sum()
+            hessian = np.vdot(np.square(shifts), tables[1]) - means @ means + 1
+            if gradient > 0 and (gain := gradient**2 / hessian / 2) > most:
+                best, most = shifts.take(cells, 1), gain
     return best if most > settings.FILL_CHANCE_GAIN else None

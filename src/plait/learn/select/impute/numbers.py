@@ -1,6 +1,7 @@
 """The distribution of a missing number: its median, its scale and its shape."""
 
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from plait.learn import settings
 from plait.learn.regression.ridge import CrossFit, cross_fit, solve
 from plait.learn.select.impute.analogues import analogues
 from plait.learn.select.impute.context import Context, find_knots, ramps, stacked
+from plait.learn.select.impute.holes import Holes
 
 _TINY = 1e-4  # of a column's spread: smaller errors are not told apart
 _STRAIGHT = 1 - 1e-6  # the persistence at which a bridge is a straight line
@@ -77,6 +79,7 @@ def locate(context: Context, scores: np.ndarray) -> Located:
         corrections.append(np.array([errors.mean(1), middle, level - prior]))
         spread = np.abs(errors - middle[:, None]).mean(1) + deviations / 20
         signs = np.vstack([signs, np.log(spread)])
+    corrections += [_means_by(key, truth - prior, holes) for key in context.partners + 1]
     design, groups = stacked(corrections)
     scales = _scales(column, centres, signs)
     for _ in range(2):  # reweighted towards the median
@@ -162,6 +165,15 @@ def _corrections(
         np.array(cycles).reshape(-1, len(draft)),
         np.vstack([ramps(draft, column.knots) * deviations, deviations]),
     ]
+
+
+def _means_by(key: np.ndarray, errors: np.ndarray, holes: Holes) -> np.ndarray:
+    """`(1, cells)`: the mean of the other folds' errors at cells with the same key."""
+    shape, practice = (len(holes.bounds), key.max() + 1), holes.practice
+    cells = holes.folds * shape[1] + key
+    tables = (np.bincount(cells[practice], x, prod(shape)) for x in (errors[practice], None))
+    sums, counts = (table.sum(0) - table for table in (t.reshape(shape) for t in tables))
+    return (sums / (counts + 0.1)).take(cells)[None]
 
 
 def _persistence(errors: np.ndarray, context: Context) -> float:

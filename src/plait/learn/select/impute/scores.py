@@ -12,7 +12,7 @@ from plait.model.history import History
 _POWERS = 1.0, 0.5, 0.0
 _SAMPLE = 5000  # changes, from which a power is chosen
 _HEADROOM = 2.0  # times the largest known number, up to which growth may compound
-_MOST_STATUSES = 8  # of a column, that the others read; rarer ones are lumped
+MOST_STATUSES = 8  # of a column, that the others read; rarer ones are lumped
 # Times the range of the rest, from which a gap is closed. A Cauchy sample of 1,000 seldom has one.
 _GAP, _MOST_GAPS = 10, 8
 _TURNS = (0, 360), (-180, 360), (0, 2 * np.pi), (-np.pi, 2 * np.pi)  # starts and lengths
@@ -161,5 +161,5 @@ def column_scores(history: History, column: int) -> tuple[np.ndarray, Transform 
 def read_statuses(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The statuses that have scores, and their `(·, 1)` shares. The commonest is implied."""
     counts = np.bincount(codes[codes >= 0])
-    statuses = np.argsort(-counts, kind="stable")[1 : min(np.count_nonzero(counts), _MOST_STATUSES)]
+    statuses = np.argsort(-counts, kind="stable")[1 : min(np.count_nonzero(counts), MOST_STATUSES)]
     return statuses, counts[statuses, None] / max(counts.sum(), 1)

@@ -11,9 +11,9 @@ from plait.learn.regression.multinomial import Multinomial, log_softmax, one_hot
 from plait.learn.regression.ridge import evidence_penalties
 from plait.learn.select.impute.context import Context, products, ramps, stacked
 from plait.learn.select.impute.holes import Holes
-from plait.learn.select.impute.lookups import lookup_expert
+from plait.learn.select.impute.lookups import lookup_expert, series_keys
 from plait.learn.select.impute.numbers import Located
-from plait.learn.select.impute.scores import read_statuses
+from plait.learn.select.impute.scores import MOST_STATUSES, read_statuses
 from plait.learn.select.impute.splits import Split, best_splits
 from plait.model.history import frequencies
 
@@ -21,6 +21,7 @@ _FOLDS, _ROUNDS, _TOLERANCE = 4, 3, 0.3  # of the multinomial, whose fits take m
 _FOCUS = 0.3  # less than a ridge's usual, since here the folds share their penalties
 _LOOKUPS = 2
 _FEWEST_CELLS = 400  # from which a multinomial improves on a number's own distribution
+_FEWEST_OF_A_STATUS = 30  # cells on average, from which it improves on many statuses' experts
 _LEAST_PENALTY = 0.02  # keeps a rule without exceptions from infinite logits
 
 
@@ -78,22 +79,33 @@ def from_statuses(context: Context, codes: np.ndarray, size: int) -> np.ndarray:
     experts = [main, np.log(drafted.clip(0, 1) + 0.02), 2 * drafted.clip(-0.2, 1.2)]
     experts += [np.log(usual) + 0 * chain, *_own_experts(context, codes, size)]
     experts += [] if main is chain else [chain]
+    # A partner with the same labels may simply agree, which takes one weight to learn.
+    experts += [alike for alike in one_hot(context.partners, size) if alike.any()]
+    logs = _pool(context, experts, counts, redundancy)
+    if keys := list(context.partners + 1):
+        logs = _looked_up(context, keys, len(keys), counts, log_softmax(logs), redundancy)
+        logs -= logs.mean(0)
+    sides = np.reshape([split.sides for split in splits], (-1, len(holes.rows)))
+    if size <= MOST_STATUSES:
+        logs = _regressed(context, counts, logs, [sides, *_edges(context, codes, size)], redundancy)
+    elif counts.shape[1] >= _FEWEST_OF_A_STATUS * size:  # the edges would add next to nothing
+        logs = _regressed(context, counts, logs, [sides], redundancy)
+    return _finished(context, counts, log_softmax(logs), redundancy)
+
+
+def _edges(context: Context, codes: np.ndarray, size: int) -> list[np.ndarray]:
+    """Groups of features: the statuses at a hole's edges, and how the other columns stood there."""
+    holes = context.holes
     edges = one_hot(np.where(holes.edges < 0, -1, codes[holes.edges]), size)
-    near = (holes.distances**-0.5).astype(np.float32)
-    extra_columns = [
+    near, present = (holes.distances**-0.5).astype(np.float32), context.others_at(holes.rows, 12)
+    groups = [
         np.vstack(edges * near[:, None]),
         np.vstack([edges.prod(0) * near.max(0), near]),
+        np.vstack([context.others_at(rows, 12) - present for rows in context.edge_rows]) / 2,
     ]
-    present = context.others_at(holes.rows, 12)
-    extra_columns += [
-        np.vstack([context.others_at(rows, 12) - present for rows in context.edge_rows]) / 2
-    ]
-    extra_columns.append(np.reshape([split.sides for split in splits], (-1, len(holes.rows))))
     if size == 2:
-        extra_columns += [products(present[:6], (edges[:, 1] - edges[:, 0]) * near) / 2]
-    offsets = _pool(context, experts, counts, redundancy)
-    logs = _regressed(context, counts, offsets, extra_columns, redundancy)
-    return _finished(context, counts, logs, redundancy)
+        groups.append(products(present[:6], (edges[:, 1] - edges[:, 0]) * near) / 2)
+    return groups
 
 
 def _within_practice(values: np.ndarray, practice: slice) -> np.ndarray:
@@ -217,7 +229,7 @@ def _regressed(
             offsets[: size - (size == 2)] / 2,
             *extra_columns,
             context.statuses(),
-            *context.surroundings(holes.rows),
+            *context.surroundings(holes.rows, min(MOST_STATUSES / size, 1)),
         ]
     )
     design = _within_practice(design, practice)
@@ -241,14 +253,26 @@ def _regressed(
     return np.log(np.tensordot(shares.astype(np.float32), np.exp(candidates), 1) + 1e-30)
 
 
+def _looked_up(
+    context: Context,
+    keys: list[np.ndarray],
+    rounds: int,
+    counts: np.ndarray,
+    logs: np.ndarray,
+    redundancy: float,
+) -> np.ndarray:
+    for _ in range(rounds if keys else 0):
+        if (lookup := lookup_expert(context.holes, keys, counts, logs)) is None:
+            break
+        logs = log_softmax(_pool(context, [logs, lookup], counts, redundancy))
+    return logs
+
+
 def _finished(
     context: Context, counts: np.ndarray, logs: np.ndarray, redundancy: float
 ) -> np.ndarray:
     """Correct the logs by look-up tables, and temper them."""
-    for _ in range(_LOOKUPS):
-        if (lookup := lookup_expert(context, counts, logs)) is None:
-            break
-        logs = log_softmax(_pool(context, [logs, lookup], counts, redundancy))
+    logs = _looked_up(context, series_keys(context), _LOOKUPS, counts, logs, redundancy)
     # The weights were fitted to these very cells, which in a short table makes them too bold.
     boldness = settings.FILL_POOLED_PARAMETERS * (len(counts) - 1) / counts.shape[1]
     return log_softmax(logs / (1 + min(boldness, 0.5)))

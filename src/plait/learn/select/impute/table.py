@@ -15,6 +15,7 @@ from plait.learn.select.impute.context import Context, find_knots, ramps, shifte
 from plait.learn.select.impute.delays import find_delays, surprises
 from plait.learn.select.impute.draft import make_draft, relevance
 from plait.learn.select.impute.holes import column_holes, deal_folds, missing_waves
+from plait.learn.select.impute.partners import Partners
 from plait.learn.select.impute.scores import column_scores
 from plait.learn.select.impute.scoring import FillScore, pooled_score
 from plait.learn.select.impute.visits import between_visits
@@ -114,6 +115,7 @@ class _Tasks:
         self.calendar = _calendar(history, waves)
         layout = self.calendar[0], history.positions, lags, table.codes.size
         self.draft = make_draft(scores, folds, self.count, *layout, executor)
+        self.partners = Partners(table, self.folds, self.positions)
         self.relevance = relevance(self.draft.means[:, -1])
         self.surprises = surprises(self.draft.means[:, -1], ~np.isnan(scores), history.positions)
 
@@ -144,6 +146,7 @@ class _Tasks:
             deviations[:, holes.folds, holes.rows] * ~intact[:, holes.rows],
             [self.knots[other] for other in others],
             [self.cuts[other] for other in others],
+            self.partners.statuses(site, holes),
             *self.calendar,
             self.positions,
         )

@@ -8,7 +8,6 @@ import pytest
 
 from plait.data.tabulate import tabulate
 from plait.learn.regression.cycles import calendar_features, find_period
-from plait.learn.regression.design import make_design
 from plait.model.features import (
     Above,
     Age,
@@ -105,12 +104,11 @@ def test_age_counts_the_steps_of_a_visit():
     assert pytest.approx(np.array([[1, 1, 2, 3, 1, 1], [1, 1, 1, 1, 1, 2]])) == ages.T
 
 
-def test_a_design_sets_features_side_by_side():
+def test_a_lag_reads_earlier_rows_of_its_own_sequence():
     table = panel(holes=0)
-    design = make_design(table, [Number(0, 2), Number(0, 0), Lag(1)])
-    assert design.widths.tolist() == [1, 1, 2]
-    assert design.matrix[2:300, 0] == pytest.approx(design.matrix[:298, 1])
-    assert design.matrix[300, 0] == 0
+    earlier, now = (Number(0, lag).columns(table)[:, 0] for lag in (2, 0))
+    assert earlier[2:300] == pytest.approx(now[:298])
+    assert earlier[300] == 0
 
 
 def test_the_calendar_follows_the_dates():

@@ -93,5 +93,5 @@ def test_a_screen_seldom_finds_evidence_in_noise_however_rare_the_status(rate):
     features, happened = (rng.random((500, 3000)) < rate) * 1.0, rng.random(3000) < rate
     probabilities = np.array([[1 - rate], [rate]]).repeat(3000, 1)
     residuals = Residuals.of(np.array([~happened, happened]), probabilities, np.ones(3000, bool))
-    (scores,) = Screen(features, np.arange(501)).scores([residuals])
+    (scores,) = Screen(list(features[:, None])).scores([residuals])
     assert (scores.evidence() > 3).mean() < 0.01

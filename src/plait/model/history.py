@@ -167,8 +167,9 @@ class History:
         if self._profiles is not None:
             return self._profiles[column]
         schema, follows = self.table.schema, self.positions[1:] > 0
-        name = (*schema.sites, *schema.numeric_inputs)[column]
-        size = len(schema.statuses[column]) if column < len(schema.sites) else 0
+        beyond = column - len(schema.sites)
+        name = schema.sites[column] if beyond < 0 else schema.numeric_inputs[beyond]
+        size = len(schema.statuses[column]) if beyond < 0 else 0
         codes = self.codes(column) if size else np.full(self.rows, -1)
         shares = frequencies(codes, size)
         pairs = (codes[:-1] * size + codes[1:])[follows & (codes[:-1] >= 0) & (codes[1:] >= 0)]

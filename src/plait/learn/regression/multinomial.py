@@ -25,6 +25,7 @@ _ROUNDING = 2e-7  # of a loss for each row, in single precision
 _JITTER = 1e-5  # of the Hessian's diagonal, which keeps it positive under that rounding
 _STEPS = (3, 5, 8, 16, 32, 64)  # between fresh Hessians, which change most at first
 _HESSIAN_ROWS = 10  # for each column: a sample's eigenvalues are then within a factor of 2
+_FEWEST_ROWS = 3  # which do for one of many statuses, whose weight lies on few rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,7 +199,7 @@ def _product(stack: np.ndarray, matrix: np.ndarray) -> np.ndarray:
 
 def _grams(design: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """A Gram matrix for each line of `weights`: of a systematic sample, if the rows are many."""
-    draws = _HESSIAN_ROWS * max(len(design), 50)
+    draws = max(_HESSIAN_ROWS / max(len(weights) / 6, 1), _FEWEST_ROWS) * max(len(design), 50)
     if design.shape[1] <= 1.5 * draws:
         return np.array([(x := design * roots) @ x.T for roots in np.sqrt(weights)])
     # Golden-ratio thresholds are evenly spread, and fall in with no period of the data.

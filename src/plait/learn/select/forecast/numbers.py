@@ -56,7 +56,7 @@ def fit_autoregression(
             *find_thresholds(offers, inputs, values, kinds, residuals, rows, least)
         ]
         if products:
-            evidence = Screen.of(list(map(values, products))).scores([residuals])[0].evidence()
+            evidence = Screen(list(map(values, products))).scores([residuals])[0].evidence()
             if evidence.max() > least + 2 * bar(len(products)):
                 found.append(products[evidence.argmax()])
         if not found:

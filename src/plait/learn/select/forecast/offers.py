@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from plait.learn.regression.cycles import calendar_features, find_period
-from plait.learn.regression.design import make_design
 from plait.learn.select.forecast.delays import long_delays
-from plait.learn.select.forecast.screen import Screen
+from plait.learn.select.forecast.screen import CoarseScreen, Screen
 from plait.model.features import AnyFeature, Elapsed, Lag, Number, Reading
 from plait.model.history import History
-from plait.ragged import pieces
 
 _POOL_COLUMNS = 300  # of other sites' statuses, which bounds the lags that are chosen
+_SCREEN_WORK = 1e5  # products for each cell of the table, which take about ten microseconds
+_FEWEST_CONTRASTS = 4  # of a site, which bring a link that can be learned into the best few
 _NATURAL_PERIODS = (1, 7, 365.25)  # days
 
 
@@ -103,14 +103,19 @@ class Offers:
     @cached_property
     def pool(self) -> Screen:
         """Over `statuses`."""
-        design = make_design(self.history, self.statuses, self.rows)
-        self._values.update(zip(self.statuses, pieces(design.matrix.T, design.starts), strict=True))
-        return Screen(design.matrix.T, design.starts)
+        return self._screen(self.statuses)
 
     @cached_property
     def last_step(self) -> Screen:
         """Over the last status of each of `sites`."""
-        return Screen.of([self.values(Lag(site)) for site in self.sites])
+        return self._screen(list(map(Lag, self.sites)))
+
+    def _screen(self, lags: list[Lag]) -> Screen:
+        """Its cost for each cell grows with the sites, and with the square of their statuses."""
+        blocks = list(map(self.values, lags))
+        lines = sum(map(self.history.size, self.targets)) / len(self.targets)
+        width = max(int(_SCREEN_WORK / lines / len(lags)), _FEWEST_CONTRASTS)
+        return CoarseScreen(blocks, width) if 2 * width < max(map(len, blocks)) else Screen(blocks)
 
     @cached_property
     def pool_layout(self) -> np.ndarray:

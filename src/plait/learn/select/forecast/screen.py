@@ -8,6 +8,8 @@ import numpy as np
 from plait.learn import settings
 from plait.ragged import starts_of
 
+_PROMISING = 16
+
 
 class Scores(NamedTuple):
     """For each feature."""
@@ -58,16 +60,13 @@ class Residuals(NamedTuple):
 
 
 class Screen:
-    """Features side by side as `(columns, rows)`; feature `i` starts at column `starts[i]`."""
+    """Of features that each have `(columns, rows)` values."""
 
-    def __init__(self, values: np.ndarray, starts: np.ndarray) -> None:
-        self._firsts = starts[:-1]
-        self._centred = values - values.sum(1, keepdims=True) / values.shape[1]
+    def __init__(self, blocks: Sequence[np.ndarray]) -> None:
+        self._firsts = starts_of(list(map(len, blocks)))[:-1]
+        self._centred = np.concatenate(blocks)
+        self._centred -= self._centred.sum(1, keepdims=True) / self._centred.shape[1]
         self._squares = np.square(self._centred)
-
-    @classmethod
-    def of(cls, blocks: Sequence[np.ndarray]) -> "Screen":
-        return cls(np.concatenate(blocks), starts_of(list(map(len, blocks))))
 
     def scores(self, fits: Sequence[Residuals]) -> list[Scores]:
         # Of two statuses, each mirrors the other.
@@ -87,6 +86,22 @@ class Screen:
         """The scores of several groups of fits, from one pass over the features."""
         scores = iter(self.scores([fit for group in groups for fit in group]))
         return [[next(scores) for _ in group] for group in groups]
+
+
+class CoarseScreen(Screen):
+    """It reads each feature's first `width` columns, and then all those of the most promising."""
+
+    def __init__(self, blocks: Sequence[np.ndarray], width: int) -> None:
+        super().__init__([block[:width] for block in blocks])
+        self._blocks = blocks
+
+    def scores(self, fits: Sequence[Residuals]) -> list[Scores]:
+        found = super().scores(fits)
+        for fit, scores in zip(fits, found, strict=True):
+            best = np.argsort(-scores.evidence(), kind="stable")[:_PROMISING]
+            (whole,) = Screen([self._blocks[at] for at in best]).scores([fit])
+            scores.statistics[best], scores.dof[best] = whole
+        return found
 
 
 def bar(candidates: int) -> float:

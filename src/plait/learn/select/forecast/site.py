@@ -26,6 +26,7 @@ _NEAR = 6  # sources whose further features are tried
 _PICKS = 6
 _FEW_NATS = 600
 _DENSE_COEFFICIENTS = 64  # of other sites' statuses, read all together
+_ADDED_COEFFICIENTS = 2700  # at one go: three features of 30 statuses. Long tables may add more.
 _WIDEST = 32  # coefficients of one feature, past which it must earn its place
 
 
@@ -114,10 +115,9 @@ class SiteLearner(PlainLearner):
             return {}
         past = [f for f in (*self._own_past(), Lag(self.site, 3)) if f not in self.kinds]
         wide = [feature for feature in past if len(self.values(feature)) * self.size > _WIDEST]
-        weights = dict(zip(wide, self.scores(wide, self.plain, self.fresh).evidence(), strict=True))
-        kinds = self.kinds | {
-            feature: "own past" for feature in past if weights.get(feature, 2) > 1
-        }
+        weights = self.scores(wide, self.plain, self.fresh).evidence()
+        kept = self._affordable([wide[at] for at in np.argsort(-weights) if weights[at] > 1])
+        kinds = self.kinds | {f: "own past" for f in past if f not in wide or f in kept}
         order = np.argsort(-evidence, kind="stable")
         if together > 0:
             kinds |= self._dense([pool[at] for at in order[recent[order]]])
@@ -214,7 +214,14 @@ class SiteLearner(PlainLearner):
         """The few of the features that add most to a draft."""
         evidence = self.scores(features, draft, self.fresh).evidence()
         best = np.argsort(-evidence, kind="stable")[:_PICKS]
-        return {features[at]: "picked" for at in best if evidence[at] > bar(among)}
+        picked = [features[at] for at in best if evidence[at] > bar(among)]
+        return dict.fromkeys(self._affordable(picked), "picked")
+
+    def _affordable(self, features: list[AnyFeature]) -> list[AnyFeature]:
+        """The first of these. A fit costs the square of their width, for each status."""
+        sizes = np.cumsum([len(self.values(feature)) for feature in features]) * (self.size - 1)
+        most = max(_ADDED_COEFFICIENTS, len(self.known) / 4)
+        return features[: max(sizes.searchsorted(most, "right"), 1)]
 
     def held_losses(self) -> np.ndarray:
         """At each row on offer, with a parent's expected status standing in where it is a hole."""

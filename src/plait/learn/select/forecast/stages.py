@@ -93,7 +93,7 @@ class Target:
     def scores(self, features: Iterable[AnyFeature], stage: Stage, rows: np.ndarray) -> Scores:
         if not (blocks := list(map(self.values, features))):
             return Scores(np.zeros(0), np.zeros(0))
-        return Screen.of(blocks).scores([Residuals.of(self.counts, stage.probabilities, rows)])[0]
+        return Screen(blocks).scores([Residuals.of(self.counts, stage.probabilities, rows)])[0]
 
     def with_thresholds(
         self,

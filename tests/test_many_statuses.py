@@ -1,0 +1,76 @@
+"""Columns with dozens of statuses, such as shops or error codes."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import plait
+from plait.learn.select.forecast.screen import CoarseScreen, Residuals, Screen
+
+SIZE = 30
+LABELS = np.array([f"code {status}" for status in range(SIZE)])
+
+
+def noisy(codes, fidelity, rng):
+    return np.where(rng.random(len(codes)) < fidelity, codes, rng.integers(SIZE, size=len(codes)))
+
+
+def holes_in(table, column, rng):
+    holes = rng.random(len(table)) < 0.15
+    return table.assign(**{column: table[column].mask(holes)}), holes
+
+
+@pytest.mark.parametrize(("rows", "steps", "renamed"), [(400, 0, 0), (1500, 1, 1), (1500, -2, 1)])
+def test_a_hole_is_filled_from_a_column_that_echoes_it(rows, steps, renamed):
+    rng = np.random.default_rng(rows + steps)
+    source, others = rng.integers(SIZE, size=(2, rows))
+    names = rng.permutation(LABELS) if renamed else LABELS
+    echo = names[noisy(np.roll(source, steps), 0.8, rng)]
+    table = pd.DataFrame({"source": LABELS[source], "echo": echo, "other": LABELS[others]})
+    holed, holes = holes_in(table, "echo", rng)
+    filled = plait.fill(holed)
+    right = (filled.to_table()["echo"] == echo)[holes].mean()
+    assert right > 0.7  # the best possible is 0.81
+    assert filled.score.accuracy == pytest.approx(right, abs=0.1)
+
+
+def test_a_number_and_a_flag_are_filled_from_a_column_of_many_statuses():
+    rng = np.random.default_rng(0)
+    shop, levels = rng.integers(SIZE, size=1500), 3 * rng.normal(size=SIZE)
+    price = levels[shop] + rng.normal(size=1500)
+    table = pd.DataFrame({"shop": LABELS[shop], "price": price, "open": shop % 2 == 0})
+    holed, holes = holes_in(table[["shop", "price"]], "price", rng)
+    assert (plait.fill(holed).to_table()["price"] - price)[holes].abs().mean() < 0.9  # at best 0.8
+    holed, holes = holes_in(table[["shop", "open"]].astype(str), "open", rng)
+    assert (plait.fill(holed).to_table()["open"] == table["open"].astype(str))[holes].all()
+
+
+def test_a_copy_that_fails_together_with_its_source_does_not_flatter_the_score():
+    rng = np.random.default_rng(1)
+    source = rng.integers(SIZE, size=1500)
+    table = pd.DataFrame({"source": LABELS[source], "copy": LABELS[source]})
+    table[rng.random(1500) < 0.15] = None
+    assert plait.fill(table).score.log_loss == pytest.approx(np.log(SIZE), abs=0.05)
+
+
+def test_unrelated_columns_do_not_make_a_fill_confident():
+    rng = np.random.default_rng(2)
+    table = pd.DataFrame(LABELS[rng.integers(SIZE, size=(400, 25))])
+    holes = rng.random(table.shape) < 0.1
+    assert plait.fill(table.mask(holes)).to_numpy()[holes].max(1).mean() < 2.5 / SIZE
+
+
+def test_a_coarse_screen_gives_the_best_features_their_whole_score():
+    rng = np.random.default_rng(3)
+    codes = rng.integers(SIZE, size=(60, 400))
+    *blocks, counts = (
+        (own == np.arange(SIZE)[:, None]).astype(np.float32)
+        for own in (*codes, noisy(rng.permutation(SIZE)[codes[41]], 0.5, rng))
+    )
+    residuals = [Residuals.of(counts, np.full_like(counts, 1 / SIZE), np.ones(400, bool))]
+    (whole,), (coarse,) = (
+        Screen(blocks).scores(residuals),
+        CoarseScreen(blocks, 4).scores(residuals),
+    )
+    assert coarse.evidence().argmax() == whole.evidence().argmax() == 41
+    assert coarse.evidence()[41] == pytest.approx(whole.evidence()[41], rel=1e-4)

@@ -439,3 +439,23 @@ def test_groups_shrink_only_where_holes_make_them_dear():
         draft._group_size(np.where(chances < share, np.nan, 0), 2, 90_000) for share in (0.2, 0.8)
     ]
     assert sizes == [40, 17]
+
+
+@pytest.mark.parametrize("kind", ["delayed number", "square", "band", "delayed status"])
+def test_a_relation_that_no_correlation_shows_is_found_among_many_columns(kind):
+    rng = np.random.default_rng(len(kind))
+    table = pd.DataFrame(lfilter([1], [1, -0.8], rng.normal(size=(1000, 40)), 0)).add_prefix("n")
+    source, noise = rng.normal(size=1000), rng.normal(0, 0.1, 1000)
+    grades = np.array(list("abcdef"))[rng.integers(6, size=1000)]
+    table["source"], truth = {
+        "delayed number": (source, np.roll(source, 4) + noise),
+        "square": (source, source**2 + noise),
+        "band": (source, np.where(np.abs(source) < 0.7, "in", "out")),
+        "delayed status": (grades, np.roll(grades, -5)),
+    }[kind]
+    holes = rng.random(1000) < 0.1
+    filled = plait.fill(table.assign(y=pd.Series(truth).mask(holes))).to_table()["y"][holes]
+    if truth.dtype.kind == "f":
+        assert (filled - truth[holes]).abs().mean() < 0.2  # the median alone is off by 0.8
+    else:
+        assert (filled == truth[holes]).mean() > 0.9

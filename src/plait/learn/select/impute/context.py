@@ -27,7 +27,7 @@ class Context:
     vagueness: np.ndarray  # (series, cells): the draft's deviation, or 0 where intact
     knots: list[np.ndarray]  # of each; none for an indicator
     cuts: list[np.ndarray]  # of each, as scores
-    partners: np.ndarray  # (·, cells): codes of columns with statuses that the series lack, or -1
+    partners: np.ndarray  # (·, cells): the statuses of its `Partners` that have no numbers, or -1
     calendar: np.ndarray  # (·, rows)
     cycles: np.ndarray  # the cycle that each row of `calendar` belongs to
     periods: tuple[int, ...]

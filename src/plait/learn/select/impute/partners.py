@@ -1,75 +1,106 @@
-"""Columns that tell of each other by statuses too many for the draft, as a sensor and its spare."""
+"""Relations that the draft misses: after many steps, along a curve, or between many statuses."""
+
+from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from plait.data.coded import Coded
-from plait.learn.select.impute.context import shifted
-from plait.learn.select.impute.holes import Holes
+from plait.learn import settings
+from plait.learn.regression.ridge import inverse_root, with_ridge
+from plait.learn.regression.screening import normal_score
 from plait.learn.select.impute.scores import MOST_STATUSES
+from plait.model.history import History, contrasts
+from plait.ragged import runs, starts_of
 
 _MOST = 4  # that a column reads
-_STEPS = np.arange(-3, 4)  # later, at which they are sought
-_PAIRS, _COMPARISONS = (300, 4000), 2e6  # of rows, and of cells while those are enough
-_NEIGHBOURS = 8  # rows of its own status that each is paired with, at most
-_CLEAR = 1.0  # standard errors beyond the best that chance gives among the candidates
+_SAMPLE = 10_000  # rows
+_WORK = 5e4  # products for each cell, which take about a microsecond
+_CURVES = 3  # cosines of a number's rank, and the fewest contrasts of statuses
+_CLEAR = 1.5  # standard errors beyond the best that chance gives among the candidates
+_LEAST = 0.15  # the correlation that is worth reading
+_PEAK = 1.5  # times that within a step, which in a shared cycle is as high
+
+
+class Partner(NamedTuple):
+    site: int
+    steps: int  # later, at which it is read
 
 
 class Partners:
-    """For a table, and the `(sites, rows)` folds of its practice holes."""
+    """Tests of independence between the sites' surprises, at every delay."""
 
-    def __init__(self, table: Coded, folds: np.ndarray, positions: np.ndarray) -> None:
-        schema, codes = table.schema, table.codes
-        self._codes, self._labels = codes, schema.statuses
-        self._folds, self._positions = folds, positions
-        self._numbers = [table.numbers.get(name) for name in schema.sites]
-        labelled = np.array([numbers is None for numbers in self._numbers])
-        counts = [np.bincount(column + 1)[1:] for column in codes.T]
-        self._many = labelled & np.array([np.count_nonzero(c) > MOST_STATUSES for c in counts])
-        self._chances = np.array([np.square(c / max(c.sum(), 1)).sum() for c in counts])
-        self._labelled = labelled
+    def __init__(self, history: History) -> None:
+        self._history, sites = history, range(len(history.table.schema.sites))
+        self._reach = min(settings.HORIZON, history.positions.max() // settings.STEPS_PER_LAG)
+        self._reach = max(int(self._reach), 1)
+        width = max(int(np.sqrt(_WORK / len(sites) / (2 * self._reach + 1))), _CURVES)
+        blocks = [_surprises(history, site, width) for site in sites]
+        self._lines, self._starts = np.concatenate(blocks), starts_of(list(map(len, blocks)))
+        self._labelled = np.array([not history.has_numbers(site) for site in sites])
+        seen = np.array([np.count_nonzero(np.bincount(history.codes(s) + 1)[1:]) for s in sites])
+        self._lumped = self._labelled & (seen > MOST_STATUSES)
 
-    def statuses(self, site: int, holes: Holes) -> np.ndarray:
-        """`(partners, cells)`: their statuses as each hole could see them, or -1.
-
-        A label that the site has too gets the site's code, and any other a higher one.
-        """
-        found = []
-        for other, steps in self._best(site):
-            rows, folds = shifted(self._positions, holes.rows, steps), self._folds[other]
-            codes = self._codes[rows, other]
-            if np.array_equal(folds, self._folds[site]):  # the two columns fail together
-                codes[holes.practice][(folds[rows] == holes.folds)[holes.practice]] = -1
-            labels = list(dict.fromkeys([*self._labels[site], *self._labels[other]]))
-            found.append(np.array([*map(labels.index, self._labels[other]), -1])[codes])
-        return np.array(found, np.int64).reshape(-1, len(holes.rows))
-
-    def _best(self, site: int) -> list[tuple[int, int]]:
-        """Sites and steps, by how often two rows with the same status agree in theirs too."""
-        offered = (self._labelled if self._many[site] else self._many).copy()
-        offered[site] = False
-        if not len(others := np.flatnonzero(offered)):
+    def of(self, site: int, relevant: np.ndarray, curved: int) -> list[Partner]:
+        """The closest, given the sites whose series it reads, and how many of those as curves."""
+        own, widths = self._lines[slice(*self._starts[site : site + 2])], np.diff(self._starts)
+        others = np.flatnonzero((widths > 0) & (np.arange(len(widths)) != site))
+        if not len(own) or not len(others):
             return []
-        wanted = int(np.clip(_COMPARISONS / len(others) / len(_STEPS), *_PAIRS))
-        pairs = _alike(self._codes[:, site], self._numbers[site], wanted)
-        chances = self._chances[others]
-        scores = np.empty((len(_STEPS), len(others)))
-        for score, steps in zip(scores, _STEPS.tolist(), strict=True):
-            rows = shifted(self._positions, pairs, steps)
-            first, second = self._codes.take(rows, 0).take(others, 2)
-            known = (first >= 0) & (second >= 0)
-            expected = chances * known.sum(0)
-            score[:] = 2 * (np.sqrt((known & (first == second)).sum(0)) - np.sqrt(expected))
-        scores /= np.sqrt(1 - chances + 1e-9)
-        least = np.sqrt(2 * np.log(scores.size)) + _CLEAR
-        best = np.argsort(-scores, None, kind="stable")[:_MOST]
-        places = np.divmod(best[scores.flat[best] > least], len(others))
-        return list(zip(others[places[1]].tolist(), _STEPS[places[0]].tolist(), strict=True))
+        reach, sizes = self._reach, np.zeros((2 * self._reach + 1, len(widths)))
+        # In a wide table, only the relevant sites are tried at long delays.
+        near = int(np.clip(_WORK / len(own) / len(self._lines) // 2, 1, reach))
+        sizes[reach - near : reach + near + 1, others] = self._sizes(own, others, near)
+        if near < reach and len(some := np.intersect1d(relevant, others)):
+            sizes[:, some] = self._sizes(own, some, reach)
+        dof, rows = len(own) * widths, np.count_nonzero(own[0]) + 1
+        scores = normal_score(rows * sizes, dof)
+        sizes -= dof / rows
+        within = sizes[reach - 1 : reach + 2].max(0)
+        missed = ~np.isin(np.arange(len(widths)), relevant[:curved]) & (2 * within > within.max())
+        missed |= self._lumped | (self._labelled & self._lumped[site])
+        wanted = sizes > _PEAK**2 * within
+        wanted[reach - 1 : reach + 2] = missed
+        wanted &= (sizes > _LEAST**2) & (scores > np.sqrt(2 * np.log(scores.size)) + _CLEAR)
+        # A number is read at one delay, since its neighbours are read with it.
+        wanted &= self._labelled | (sizes == np.where(wanted, sizes, 0).max(0))
+        delays, sites = wanted.nonzero()
+        best = np.argsort(-sizes[wanted], kind="stable")[:_MOST]
+        return list(map(Partner, sites[best].tolist(), (delays[best] - reach).tolist()))
+
+    def _sizes(self, own: np.ndarray, others: np.ndarray, reach: int) -> np.ndarray:
+        """`(delays, others)`: the sum of the squared correlations between their lines and own."""
+        rows, widths = own.shape[1], np.diff(self._starts)[others]
+        windows = sliding_window_view(np.pad(own, ((0, 0), (reach, reach))), rows, 1)[:, ::-1]
+        products = windows.reshape(-1, rows) @ self._lines[runs(self._starts[others], widths)].T
+        squares = np.square(products).reshape(len(own), 2 * reach + 1, -1).sum(0)
+        return np.add.reduceat(squares, starts_of(widths)[:-1], 1)
 
 
-def _alike(codes: np.ndarray, numbers: np.ndarray | None, wanted: int) -> np.ndarray:
-    """`(2, pairs)` of rows that have the same status, and are neighbours by any numbers."""
-    rows = np.random.default_rng(0).permutation(np.flatnonzero(codes >= 0))[:wanted]
-    rows = rows[(codes if numbers is None else numbers)[rows].argsort(kind="stable")]
-    gaps = range(1, min(wanted // max(len(rows), 1), _NEIGHBOURS) + 1)
-    pairs = np.hstack([[rows[:-gap], rows[gap:]] for gap in gaps])
-    return pairs[:, codes[pairs[0]] == codes[pairs[1]]]
+def _surprises(history: History, site: int, width: int) -> np.ndarray:
+    """Orthonormal lines: what the last step leaves unexplained of a few contrasts, bounded."""
+    codes = history.codes(site)[:_SAMPLE]
+    known, seen = codes >= 0, np.flatnonzero(np.bincount(codes + 1)[1:])
+    if len(seen) < 2:
+        return np.zeros((0, len(codes)), np.float32)
+    if history.has_numbers(site):
+        numbers = history.given(site)[:_SAMPLE]
+        ordered = np.sort(numbers[known])
+        ranks = ordered.searchsorted(numbers) + ordered.searchsorted(numbers, "right")
+        angles = np.arange(1, _CURVES + 1)[:, None] * ranks * (np.pi / 2 / len(ordered))
+        lines = np.cos(angles, dtype=np.float32)
+    else:
+        lines = contrasts(len(seen)).T[:width].take(seen.searchsorted(codes), 1)
+    lines -= (lines @ known / np.count_nonzero(known))[:, None]
+    lines *= known
+    before = lines[:, :-1] * (history.positions[1:_SAMPLE] > 0) * known[1:]
+    slopes = np.vecdot(before, lines[:, 1:]) / (np.vecdot(before, before) + 1e-9)
+    slopes = slopes.clip(-1, 1)[:, None]
+    # After a hole, a slow line's level is no surprise.
+    lines[:, 1:] = np.where(before, lines[:, 1:] - slopes * before, (1 - slopes**2) * lines[:, 1:])
+    lines[:, :1] *= 1 - slopes**2
+    lines = np.tanh(lines / (3 * np.abs(lines).sum(1, keepdims=True) / known.sum() + 1e-9))
+    lines -= known * (lines @ known / np.count_nonzero(known))[:, None]
+    gram = (lines @ lines.T).astype(np.float64)
+    return (inverse_root(with_ridge(gram, 1e-3 * gram.diagonal() + 1e-9)) @ lines).astype(
+        np.float32
+    )

@@ -12,10 +12,9 @@ from plait.learn.executors import spread
 from plait.learn.regression.cycles import calendar_features, find_period
 from plait.learn.select.impute.column import Task, fill_column
 from plait.learn.select.impute.context import Context, find_knots, ramps, shifted, stacked
-from plait.learn.select.impute.delays import find_delays, surprises
 from plait.learn.select.impute.draft import make_draft, relevance
-from plait.learn.select.impute.holes import column_holes, deal_folds, missing_waves
-from plait.learn.select.impute.partners import Partners
+from plait.learn.select.impute.holes import Holes, column_holes, deal_folds, missing_waves
+from plait.learn.select.impute.partners import Partner, Partners
 from plait.learn.select.impute.scores import column_scores
 from plait.learn.select.impute.scoring import FillScore, pooled_score
 from plait.learn.select.impute.visits import between_visits
@@ -25,6 +24,7 @@ from plait.ragged import places_within, starts_of
 from plait.threads import serial_blas
 
 _BATCH_CELLS = 1 << 25  # of the draft, that the tasks in hand may copy
+_MOST_DELAYED = 2  # series of partners, which are read before the most relevant
 _CYCLE_DAYS = {"hour": 1, "weekday": 7, "season": 365.25}
 
 
@@ -115,9 +115,8 @@ class _Tasks:
         self.calendar = _calendar(history, waves)
         layout = self.calendar[0], history.positions, lags, table.codes.size
         self.draft = make_draft(scores, folds, self.count, *layout, executor)
-        self.partners = Partners(table, self.folds, self.positions)
+        self.partners = Partners(history)
         self.relevance = relevance(self.draft.means[:, -1])
-        self.surprises = surprises(self.draft.means[:, -1], ~np.isnan(scores), history.positions)
 
     def make(self, site: int) -> Task:
         table, schema, draft = self.table, self.table.schema, self.draft
@@ -128,10 +127,19 @@ class _Tasks:
         series = np.flatnonzero(self.owners == site)
         order = np.argsort(-self.relevance[series].sum(0), kind="stable")
         others = order[self.owners[order] != site][: settings.FILL_OTHERS]
-        delays = find_delays(self.surprises[series], self.surprises[others], self.positions.max())
-        others = np.r_[others[[at for at, _ in delays]], others]
+        partners = self.partners.of(site, self.owners[others], settings.FILL_READ[1])
+        statuses_read = [
+            self._statuses_of(p, site, holes) for p in partners if not self.transforms[p.site]
+        ]
+        delayed = [
+            (at, partner.steps)
+            for partner in partners
+            if self.transforms[partner.site]
+            for at in np.flatnonzero(self.owners == partner.site)
+        ][:_MOST_DELAYED]
+        others = np.array([*(at for at, _ in delayed), *others], np.int64)
         means, deviations = draft.means[others], draft.deviations[others]
-        for at, (_, steps) in enumerate(delays):
+        for at, (_, steps) in enumerate(delayed):
             rows = shifted(self.positions, np.arange(table.rows), steps)
             means[at], deviations[at] = means[at].take(rows, 1), deviations[at].take(rows, 1)
         cells = series[:, None], holes.folds, holes.rows
@@ -146,7 +154,7 @@ class _Tasks:
             deviations[:, holes.folds, holes.rows] * ~intact[:, holes.rows],
             [self.knots[other] for other in others],
             [self.cuts[other] for other in others],
-            self.partners.statuses(site, holes),
+            np.array(statuses_read, np.int64).reshape(-1, len(holes.rows)),
             *self.calendar,
             self.positions,
         )
@@ -168,6 +176,18 @@ class _Tasks:
             schema.cuts.get(site),
             self.transforms[site],
         )
+
+    def _statuses_of(self, partner: Partner, site: int, holes: Holes) -> np.ndarray:
+        """For each cell, as its hole could see them, or -1.
+
+        A label that the site has too gets the site's code, and any other a higher one.
+        """
+        rows, folds = shifted(self.positions, holes.rows, partner.steps), self.folds[partner.site]
+        codes, statuses = self.history.codes(partner.site)[rows], self.table.schema.statuses
+        if np.array_equal(folds, self.folds[site]):  # the two columns fail together
+            codes[holes.practice][(folds[rows] == holes.folds)[holes.practice]] = -1
+        labels = list(dict.fromkeys([*statuses[site], *statuses[partner.site]]))
+        return np.array([*map(labels.index, statuses[partner.site]), -1])[codes]
 
 
 def _calendar(history: History, waves: bool) -> tuple[np.ndarray, np.ndarray, tuple[int, ...]]:

@@ -310,6 +310,9 @@ FEWEST_HOLDS = 3  # lengths of a visit; with fewer, a site follows a timetable
 LONGEST_HOLD = 10  # steps on average; a number that holds for longer is a setting, such as a price
 # With fewer of its readings after another, under a quarter of a link's rows show a footprint.
 SPARSE_READINGS = 0.5
+# With fewer still, a parent's last reading says more of a hole than the other regressors do. At 0.3
+# it finds three times the links among sticky sites.
+POLLED_READINGS = 0.4
 SHARED_NEWS = 2.5  # standard errors, which chance passes about once in a hundred times
 # Of false leads, among links that have passed their own test. It is half of what those may have,
 # since the best of a few gaps is taken.

@@ -72,7 +72,6 @@ def select_baseline(
     left = np.ascontiguousarray(windows.take(rows, 2).reshape(-1, len(rows)).T)
     terms: list[BaselineTerm] = []
     grams = _grams(left, left, len(sites))
-
     positions = places_within(np.diff(starts))
     longest = owners(starts)[rows] == np.diff(starts).argmax()
     found: dict[int, np.ndarray] = {}

@@ -87,8 +87,8 @@ class Series:
 
     @cached_property
     def polled(self) -> np.ndarray:
-        """A mask of the sources whose holes keep the last reading: too few steps show a decay."""
-        return (self.adjacent < settings.FEWEST_PAIRS) & (np.diff(self.starts) > 0)
+        """A mask of the sources whose holes get the last reading, faded, and are not imputed."""
+        return (self.adjacent < settings.POLLED_READINGS) & (np.diff(self.starts) > 0)
 
     @property
     def steps(self) -> float:

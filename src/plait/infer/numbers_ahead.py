@@ -18,7 +18,7 @@ from plait.data.coded import Coded
 from plait.errors import InputError
 from plait.infer.ahead import joined
 from plait.infer.backtest import ROWS, Path, backtest, within_reach
-from plait.model.features import FadingMemory, Level
+from plait.model.features import Above, FadingMemory, Level
 from plait.model.history import History, Scale
 from plait.model.offsets import Autoregression, Offsets, histories, staleness
 from plait.model.site import apply_cuts
@@ -258,7 +258,14 @@ def _moments(spec: Spec, parts: list[Offsets], table: Coded, first: int) -> Path
     place_of = {name: at for at, name in enumerate(names)}
     for at, part in enumerate(parts):
         linear = _regression(part).linear
-        expected = linear.mean(level[at])[0]
+        expected, unknown = linear.mean(level[at])[0], linear.variance(level[at])
+        terms = zip(linear.terms(level[at]), linear.variances, strict=True)
+        for (feature, weights, values), variance in terms:
+            # No path of means says on which side of a threshold a number will be.
+            if isinstance(feature, Above) and isinstance(feature.of, Level):
+                expected += (weights @ (feature.values(given[at]) - values))[0]
+                if (shares := feature.unknown(given[at])) is not None:
+                    unknown += variance * shares
         drifts[:, at] = expected[first:] - held[at]
         levels[:, at] = _scale(part).levels(given[at].measured(part.site)[:first])
         fresh = staleness(given[at], part.site)[:first] == 0
@@ -266,7 +273,7 @@ def _moments(spec: Spec, parts: list[Offsets], table: Coded, first: int) -> Path
         misses = missed[~np.isnan(missed[:, at]), at][-_RECENT_ROWS:]
         usual = np.square(errors[at]).mean() + 1e-18
         errors[at] *= np.sqrt((misses @ misses / usual + _PRIOR_ROWS) / (len(misses) + _PRIOR_ROWS))
-        unknowns[:, at] = linear.variance(level[at])[first:]
+        unknowns[:, at] = unknown[first:]
         changes = (linear.columns(bumped[at]) - linear.columns(level[at]))[:, first : first + lags]
         places = {c: place_of[p.name] for c, p in part.profiles.items() if p.name in place_of}
         column = 0

@@ -47,13 +47,15 @@ def fit_autoregression(
     fitted = _fit(offers, site, kinds, values, used)
     rows = np.zeros(len(offers.rows), bool)
     rows[used] = True
-    inputs = [feature for feature in offers.readings if feature in kinds]
-    products = _products(offers, sources, inputs)
-    for _ in range(_BENDING_ROUNDS if inputs or products else 0):
+    graded = [feature for feature in offers.readings if feature in kinds]
+    products = _products(offers, sources, graded)
+    for _ in range(_BENDING_ROUNDS):
         errors = (history.levels(site)[0] - fitted.expected)[offers.rows]
         residuals, least = Residuals.of_numbers(errors, rows), settings.PAIR_SHARE * len(used)
+        bending = map(Level, offers.bending(site, residuals, len(used)))
+        graded += [level for level in bending if level not in graded]
         found: list[AnyFeature] = [
-            *find_thresholds(offers, inputs, values, kinds, residuals, rows, least)
+            *find_thresholds(offers, graded, values, kinds, residuals, rows, least)
         ]
         if products:
             evidence = Screen(list(map(values, products))).scores([residuals])[0].evidence()

@@ -6,15 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from plait.learn import settings
 from plait.learn.regression.cycles import calendar_features, find_period
 from plait.learn.select.forecast.delays import long_delays
-from plait.learn.select.forecast.screen import CoarseScreen, Screen
+from plait.learn.select.forecast.screen import CoarseScreen, Residuals, Screen, bar
 from plait.model.features import AnyFeature, Elapsed, Lag, Number, Reading
 from plait.model.history import History
 
 _POOL_COLUMNS = 300  # of other sites' statuses, which bounds the lags that are chosen
 _SCREEN_WORK = 1e5  # products for each cell of the table, which take about ten microseconds
 _FEWEST_CONTRASTS = 4  # of a site, which bring a link that can be learned into the best few
+_MOST_BENDING = 2
 _NATURAL_PERIODS = (1, 7, 365.25)  # days
 
 
@@ -109,6 +111,24 @@ class Offers:
     def last_step(self) -> Screen:
         """Over the last status of each of `sites`."""
         return self._screen(list(map(Lag, self.sites)))
+
+    @cached_property
+    def _bends(self) -> tuple[np.ndarray, Screen | None]:
+        """The sites that have numbers, and a screen over how far those are from their middle."""
+        sites = [site for site in self.sites if self.history.has_numbers(site)]
+        blocks = [np.abs(self.values(Number(site, ranked=True))) for site in sites]
+        return np.array(sites), Screen(blocks) if sites else None
+
+    def bending(self, target: int, residuals: Residuals, rows: int) -> list[int]:
+        """The sites whose low and high numbers plainly act alike, so that no line shows them."""
+        sites, screen = self._bends
+        if screen is None:
+            return []
+        evidence = screen.scores([residuals])[0].evidence() * self.allowed[target, sites]
+        evidence[sites == target] = 0
+        best = np.argsort(-evidence)[:_MOST_BENDING]
+        least = settings.PAIR_SHARE * rows + 2 * bar(len(sites))
+        return sites[best[evidence[best] > least]].tolist()
 
     def _screen(self, lags: list[Lag]) -> Screen:
         """Its cost for each cell grows with the sites, and with the square of their statuses."""

@@ -63,6 +63,9 @@ class SiteLearner(PlainLearner):
         self._turning = [source for source in turning if source in self.sources]
         if offers.hidden or self.fresh.sum() < FEWEST_ROWS:
             return
+        if not self.by_numbers:
+            left = Residuals.of(self.counts, self.plain.probabilities, self.fresh)
+            self._turning += offers.bending(self.site, left, self.fresh.sum())
         if self.numbers and self.by_numbers:
             margins = self.numbers.regression.margins(history, self.site, self.numbers.expected)
             margins, drafted = margins.take(offers.rows, 1), self._beside_numbers()

@@ -25,9 +25,9 @@ def find_thresholds(
     least: float = 0,
 ) -> list[Above]:
     """The clearest splits of the features' lines, between any levels that are already `fitted`."""
+    if not (lines := [(f, at, numbers) for f in features for at, numbers in enumerate(values(f))]):
+        return []
     table, size = offers.history.table, len(residuals.values)
-    names = *table.schema.sites, *table.schema.numeric_inputs
-    lines = [(f, line, numbers) for f in features for line, numbers in enumerate(values(f))]
     least += settings.THRESHOLD_NATS + np.log(max(len(lines), 1))
     free = 1 if size == 2 else size  # of two statuses, each mirrors the other
     both = np.concatenate([part[:free] for part in residuals])
@@ -47,7 +47,7 @@ def find_thresholds(
             if not statistic or (evidence := weighed(statistic)) < least:
                 continue
             places, above = offers.rows[inside], numbers[inside] > level
-            fixed = names[feature.sources[0]] in table.schema.traits
+            fixed = offers.history.profile(feature.sources[0]).name in table.schema.traits
             groups = table.starts.searchsorted(places) if fixed else places // _STRETCH
             scores = both[:free, inside] * (above - above.mean())
             if weighed(_by_groups(scores, groups)) > settings.THRESHOLD_NATS:

@@ -6,6 +6,8 @@ others. Its own past would not do: any site that resembles a missing parent woul
 
 import numpy as np
 
+from plait.learn.regression.ridge import inverse_root
+
 _MAX_ROUNDS = 12
 _SETTLED = 0.01  # the largest change of a correlation
 _RIDGE = 1e-4
@@ -34,8 +36,8 @@ def conditional_means(guesses: np.ndarray, missing: np.ndarray) -> np.ndarray:
         previous, mean = covariance, (whole_sums + weights[0] @ filled) / total
         products = whole_products + filled.T @ filled + unexplained
         covariance = products / total - mean[:, None] * mean
-        precision = np.linalg.inv(covariance + ridge)
-        found = predict_missing(values, holed, mean[None], precision[None], weights)
+        root = inverse_root(covariance + ridge)
+        found = predict_missing(values, holed, mean[None], (root.T @ root)[None], weights)
         filled, unexplained = found.gaps[0] + mean, found.spreads[0]
         if np.abs(covariance - previous).max() < _SETTLED:
             break

@@ -15,7 +15,7 @@ from own_family import Exponential
 
 import plait
 from plait import Influence, Logistic, Network, Site, Table
-from plait.learn.em import expectation
+from plait.learn.em import expectation, stochastic
 
 H = plait.HMM([0.6, 0.4], [[0.7, 0.3], [0.2, 0.8]], plait.Categorical([[0.9, 0.1], [0.3, 0.7]]))
 FLIP = [[0.2, 0.8], [0.7, 0.3]]
@@ -289,3 +289,19 @@ def test_many_logistic_sites_reach_their_maxima_in_few_steps():
     errors = data.to_numpy()[1:] - fit.model.predict(data).to_numpy()[1:, :, 1]
     for shift in range(3):
         assert_allclose((errors * np.roll(data.to_numpy()[:-1], -shift, 1)).sum(0), 0, atol=0.05)
+
+
+def test_a_sampled_fit_of_sites_that_are_mostly_seen_ends_with_its_first_level_round(monkeypatch):
+    truth = plait.InfluenceModel.ring(4, [[0.97, 0.03], [0.05, 0.95]])
+    data = truth.simulate(1500)
+    data = data.mask(np.random.default_rng(0).random(data.shape) < 0.3)
+    best, steps, averaged = truth.fit(data), [], stochastic._averaged
+
+    def counted(here, length, *rest):
+        steps.append(length)
+        return averaged(here, length, *rest)
+
+    monkeypatch.setattr(stochastic, "_averaged", counted)
+    fit = truth.fit(data, method="approximate")
+    assert fit.converged and 0 < sum(steps) < 48
+    assert fit.model.log_likelihood(data) > best.log_likelihood - 1

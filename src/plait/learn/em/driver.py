@@ -78,7 +78,7 @@ def _improved(
     if effort.tol is None:
         return _plain(here, effort.max_iter)
     # Where every site is seen in most rows, the start does not choose among maxima.
-    seen = (coded.codes < 0).mean(0).max() <= 0.5
+    seen = expectation.mostly_seen
     patient = effort.patient and here.expected.exact and not seen
     plain_steps = min(_PATIENT, effort.max_iter // 4) if patient else _HASTY
     # The M-step of probabilities is then nearly Newton's, but that of logits is far from it.
@@ -90,7 +90,9 @@ def _improved(
         progress.report("fitting", len(ascent.history))
     here, history, converged = ascent.here, ascent.history, ascent.converged
     if walk.sampled and here.objective > -np.inf:
-        later = islice(rounds(here, walk, effort.tol), effort.max_iter - len(history))
+        later = islice(
+            rounds(here, walk, effort.tol, seen and not apart), effort.max_iter - len(history)
+        )
         for here, converged in later:  # noqa: B007
             history.append(here.objective)
     return _scored(here, history, converged)
@@ -113,6 +115,14 @@ def _plain(here: Position, steps: int) -> Outcome:
     if here.unknowns.prior:
         return _scored(here, history, False)
     return Outcome(here.improved, history, False, False, here.expected.exact, here.objective)
+
+
+def stepped(unknowns: Unknowns, expectation: Expectation, steps: int) -> Values:
+    """Where so many plain steps lead from the start, with no score."""
+    values = unknowns.start
+    for _ in range(steps):
+        values = Position(unknowns, expectation, values).improved
+    return values
 
 
 def best_of(

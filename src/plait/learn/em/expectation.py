@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
@@ -97,13 +97,18 @@ class Expectation:
         shared_by: int = 1,
     ) -> None:
         """One question's time for exact blocks is `shared_by` so many E-steps."""
-        self._executor = executor
+        self._coded, self._executor = coded, executor
         shares = int(np.clip(coded.codes.size // _SHARE_CELLS, 1, _MOST_SHARES if split else 1))
         cuts = np.unique(coded.starts.searchsorted(np.linspace(0, coded.rows, shares + 1)))
         parts = [_part(coded, coded.starts[a : b + 1]) for a, b in pairwise(cuts)]
         self._shares = [
             _Share(part, method, shared_by) for part in (parts if len(parts) > 1 else [coded])
         ]
+
+    @cached_property
+    def mostly_seen(self) -> bool:
+        """Whether every variable is known in at least half of the rows."""
+        return bool((self._coded.codes < 0).mean(0).max() <= 0.5)
 
     def __call__(self, spec: Spec) -> Expected:
         """If the log-likelihood is -inf, the rest means nothing."""

@@ -19,6 +19,7 @@ from plait.learn.em.unknowns import Values
 from plait.model.spec import Spec
 
 _FIRST_ROUND, _FEWEST_STEPS = 16, 48
+_DIRECT_ROUND = 8  # its first half outlasts the momentum of the steps before
 _MOMENTUM = 0.8  # up to five times the pace of EM along a ridge; more would add mostly noise
 # A round has gained nothing below these nats for each free parameter, which chance alone makes
 # worth a half; or below this share of the log-likelihood, which its estimate cannot tell.
@@ -48,11 +49,14 @@ class Walk:
         return expected
 
 
-def rounds(here: Position, walk: Walk, tol: float) -> Iterator[tuple[Position, bool]]:
-    """The result of each round, and whether it gained nothing."""
+def rounds(here: Position, walk: Walk, tol: float, direct: bool) -> Iterator[tuple[Position, bool]]:
+    """The result of each round, and whether it gained nothing.
+
+    A `direct` fit has no plateau to sit out, so its rounds stay short, and the first such ends it.
+    """
     taken, steps, best = 0, walk.steps, here.objective
     while taken < steps:
-        length = max(taken, _FIRST_ROUND)
+        length = _DIRECT_ROUND if direct else max(taken, _FIRST_ROUND)
         length = length if taken + 1.5 * length <= steps else steps - taken
         walk.scored = False
         values = _averaged(here, length, taken, steps)
@@ -61,7 +65,7 @@ def rounds(here: Position, walk: Walk, tol: float) -> Iterator[tuple[Position, b
         least = max(tol, _LEVEL * np.nan_to_num(here.unknowns.count), -_NOISE * here.objective)
         gain, best = here.objective - best, max(best, here.objective)
         yield here, gain < least
-        if abs(gain) < least and taken >= _FEWEST_STEPS:
+        if abs(gain) < least and (direct or taken >= _FEWEST_STEPS):
             return
 
 

@@ -24,7 +24,10 @@ from plait.model.schema import Schema
 from plait.model.site import Site
 from plait.model.spec import PROBABILITIES, Spec
 
-_ROUND_EFFORT, _LAST_EFFORT = (6, 1.0), (200, 10.0)  # EM's iterations, and its tolerance in nats
+_EAGER_STEPS, _LATER_STEPS = 3, 2  # of EM in a round; its draws have already made the first
+# Of the networks that draw the holes. Under the usual prior their rare exceptions make false links.
+_DRAWING_PRIOR = 0.02
+_LAST_GAIN = 0.5  # nats a step: the tables' own prior then moves the fit by more than is left
 
 Counts = list[list[np.ndarray]]  # for each variable, a table for each leaf of its tree
 
@@ -92,7 +95,7 @@ def _learn_with_holes(
 ) -> LearnedBayesNet:
     """Each round draws the holes from the last network, searches the completed rows, and refits."""
     from plait.infer.engine import infer
-    from plait.learn.em.driver import Effort, improve
+    from plait.learn.em.driver import Effort, improve, stepped
     from plait.learn.em.expectation import Expectation
     from plait.learn.em.unknowns import Unknowns
     from plait.plan.verbs import Verb
@@ -115,17 +118,20 @@ def _learn_with_holes(
         )
         found = _search(rows, knowledge)
         spec = lower(_estimated(schema, found.trees, found.counts)[0], static=True)
-        is_last = (
-            not is_early and _skeleton(found.trees) == before
-        ) or done + 1 == settings.STRUCTURE_ROUNDS
-        unknowns = Unknowns(spec, table, prior=settings.PRIOR)
-        expectation = Expectation(table, executor=executor)
-        effort = _LAST_EFFORT if is_last else _ROUND_EFFORT
-        outcome = improve(unknowns, table, Effort(*effort), unknowns.start, executor, expectation)
-        spec = unknowns.filled(outcome.values)
         history.append(found.history[-1])
-        if is_last:
+        expectation = Expectation(table, executor=executor)
+        repeats = not is_early and _skeleton(found.trees) == before
+        if repeats or done + 1 == settings.STRUCTURE_ROUNDS:
             break
+        unknowns = Unknowns(spec, table, prior=_DRAWING_PRIOR)
+        steps = _EAGER_STEPS if is_early else _LATER_STEPS
+        spec = unknowns.filled(stepped(unknowns, expectation, steps))
+    unknowns, effort = (
+        Unknowns(spec, table, prior=settings.PRIOR),
+        Effort(200, _LAST_GAIN, rough=True),
+    )
+    outcome = improve(unknowns, table, effort, unknowns.start, executor, expectation)
+    spec = unknowns.filled(outcome.values)
     sites, means = _estimated(schema, found.trees, _by_leaf(spec, expectation(spec).counts))
     last = expectation(lower(sites, static=True))
     return LearnedBayesNet(

@@ -7,7 +7,7 @@ tested like any other parent, and cannot explain a cell by having seen it.
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,6 +91,7 @@ class _Search:
     series: Series
     lags: int
     executor: Any
+    undriven: dict[Any, "_Child"] = field(default_factory=dict)  # which no attempt changes
 
     def __call__(self, knowledge: Knowledge, cavities: Mapping[int, np.ndarray]) -> _Searched:
         candidates = Candidates(self.series, knowledge, self.lags, False, cavities)
@@ -209,7 +210,7 @@ class _Attempt:
         rng: np.random.Generator,
     ) -> None:
         self.history = history = search.series.table
-        self.codings = search.series.codings
+        self.codings, self.undriven = search.series.codings, search.undriven
         self.knowledge = knowledge._replace(allowed=knowledge.allowed.copy())
         self.chains: dict[int, _LatentChain] = {}
         self.cavities: dict[int, np.ndarray] = {}
@@ -240,9 +241,8 @@ class _Attempt:
             rest = {
                 t: [p for p in parents if p[0] != latent] for t, parents in self.structure.items()
             }
-            if (
-                score := deepcopy(self, {id(self.history): self.history}).settle(rest)
-            ) >= self.score:
+            shared = {id(part): part for part in (self.history, self.codings, self.undriven)}
+            if (score := deepcopy(self, shared).settle(rest)) >= self.score:
                 self.knowledge.allowed[:, latent] = False
                 self.structure, self.score = rest, score
 
@@ -254,7 +254,11 @@ class _Attempt:
                 return self.history.lagged(self.history.probabilities(source), lag)
             return self.history.lagged(self.codings[source].indicators, lag)
 
-        return _Child(target, self.history, [(j, shares(j, lag)) for j, lag in parents])
+        if (child := self.undriven.get(family := (target, frozenset(parents)))) is None:
+            child = _Child(target, self.history, [(j, shares(j, lag)) for j, lag in parents])
+            if child.places.keys().isdisjoint(self.chains):
+                self.undriven[family] = child
+        return child
 
     def settle(self, structure: Structure) -> float:
         """Learn the hidden sites and their children. Returns the penalised log-likelihood."""
@@ -269,7 +273,7 @@ class _Attempt:
                 objective,
                 sum(gains) + sum(c.rule.log_likelihood() for c in driven),
             )
-            if abs(objective - previous) <= _SETTLED * cells:
+            if abs(objective - previous) <= _SETTLED * max(cells, 1):
                 break
             for child in driven:
                 child.refit()

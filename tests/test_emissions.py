@@ -184,3 +184,25 @@ def test_few_whole_rows_leave_a_full_covariance_fit_for_new_data():
     assert fit.converged
     assert (np.diff(fit.history) > -1e-9).all()
     assert fit.model.log_likelihood(later) > 2 * truth.log_likelihood(later)
+
+
+@pytest.mark.parametrize("width", [3, 14])
+def test_an_m_step_with_holes_matches_one_taken_row_by_row(width, monkeypatch):
+    monkeypatch.setattr("plait.model.emissions.gaussian._CACHED", 40 * width)
+    rng = np.random.default_rng(width)
+    family = full_gaussian(rng, 3, width)
+    values = family.sample(rng.integers(3, size=200), rng)
+    values[:, 1:][rng.random((200, width - 1)) < 0.2] = np.nan
+    weights = rng.dirichlet(np.full(3, 0.03), 200)  # of which many are lost in rounding
+    fitted = family.fit(values, weights)
+    for state, (mean, covariance) in enumerate(zip(family.means, family.covariances, strict=True)):
+        shares, filled = weights[:, state] / weights[:, state].sum(), values.copy()
+        scatter = np.zeros((width, width))
+        for row, share in zip(filled, shares, strict=True):
+            seen = ~np.isnan(row)
+            slopes = covariance[:, seen] @ np.linalg.inv(covariance[np.ix_(seen, seen)])
+            row[:] = mean + slopes @ (row - mean)[seen]
+            scatter += share * (covariance - slopes @ covariance[seen])
+        scatter += np.cov(filled.T, aweights=shares, bias=True)
+        assert_allclose(fitted.means[state], shares @ filled, atol=1e-9)
+        assert_allclose(fitted.covariances[state], scatter, atol=1e-9)

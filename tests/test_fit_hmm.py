@@ -258,3 +258,24 @@ def test_a_column_of_labels_among_numbers_is_named():
     data = pd.DataFrame({"time": [0.3, 0.9, 0.4, 0.2], "answer": ["yes", "no", "no", "yes"]})
     with pytest.raises(plait.InputError, match="column 'answer' holds 'yes', which is not"):
         plait.fit_hmm(data, 2)
+
+
+def test_a_faint_rare_state_is_found_among_many_columns():
+    shift = np.outer([0, 1], np.full(24, 0.45))
+    truth = plait.HMM([1, 0], [[0.99, 0.01], [0.1, 0.9]], plait.Gaussian(shift, np.ones((2, 24))))
+    data = truth.simulate(2000).to_numpy()
+    data = np.where(np.random.default_rng(0).random(data.shape) < 0.1, np.nan, data)
+    fit = plait.fit_hmm(data, 2)
+    assert (fit.model.decode(data).to_numpy() == truth.decode(data).to_numpy()).mean() > 0.97
+
+
+def test_no_start_is_run_twice(monkeypatch):
+    starts, run = [], search._Guesses.run
+
+    def noted(guesses, effort, start):
+        starts.append(start)
+        return run(guesses, effort, start)
+
+    monkeypatch.setattr(search._Guesses, "run", noted)
+    plait.fit_hmm(np.random.default_rng(0).normal(size=(300, 2)), 3)
+    assert starts == list(range(24))

@@ -30,6 +30,7 @@ _STRETCHES = 20
 _FINALISTS = 4
 _COLLAPSED_STEPS = 100  # EM crawls along a variance's floor, for gains that mean nothing
 _BRIEF, _ROUGH = Effort(12, 0.03, rough=True), Effort(60, 0.001, rough=True)
+_TIMED = Effort(60, 0.01, rough=True)  # enough to rank finalists whose durations make steps dear
 # With so many columns each row all but names its state, so that a start shows its worth at once.
 # Later steps mostly sort the maxima that noise makes, of which the highest predicts no better.
 _MANY_COLUMNS, _MANY_CELLS = 10, 10_000  # with fewer cells, patience costs under a second
@@ -101,7 +102,8 @@ class Search(NamedTuple):
             field = race.finalists(count if states > 1 else 1)
         trial = field[0].problem
         if len(field) > 1:
-            rough = self._replace(effort=_ROUGH) if trial.coded.rows < coded.rows else self
+            rough = self._replace(effort=_TIMED) if self.extras.duration else self
+            rough = self._replace(effort=_ROUGH) if trial.coded.rows < coded.rows else rough
             finish = partial(rough._finished, sample=trial.coded, coded=coded)
             threaded = self.executor is None and (_is_large(trial) or bool(self.extras.duration))
             field = spread(finish, field, None, "finishing", threaded)

@@ -16,6 +16,7 @@ from scipy.special import betaincinv, gammaincinv, ndtri
 from plait import progress
 from plait.data.coded import Coded
 from plait.errors import InputError, TooLargeError
+from plait.graph.paths import components
 from plait.learn.em.ascent import Position
 from plait.learn.em.driver import Effort, improve
 from plait.learn.em.emissions import Measured
@@ -98,8 +99,13 @@ def _whitening(piece: Piece, slope: Slope) -> Any:
     covariance = np.array([slope.scaled(unit) for unit in np.eye(len(slope.point))])
     spreads = np.sqrt(covariance.diagonal().clip(0))
     spreads[spreads == 0] = 1
-    sizes, axes = np.linalg.eigh(covariance / spreads / spreads[:, None])
-    return sparse.csc_array((spreads[:, None] * axes * np.sqrt(sizes.clip(0)))[:, sizes > 1e-11])
+    labels, blocks = components(*np.nonzero(covariance), len(spreads)), []
+    parts = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+    for part in parts:  # such as one state's means, which nothing else bears on
+        own = spreads[part, None]
+        sizes, axes = np.linalg.eigh(covariance[np.ix_(part, part)] / own / own.T)
+        blocks.append((own * axes * np.sqrt(sizes.clip(0)))[:, sizes > 1e-11])
+    return sparse.csr_array(sparse.block_diag(blocks))[np.concatenate(parts).argsort()].tocsc()
 
 
 def _changes(change: Callable[[np.ndarray], np.ndarray], basis: Any, labels: np.ndarray) -> Any:

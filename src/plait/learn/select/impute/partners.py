@@ -10,10 +10,10 @@ from plait.learn.regression.ridge import inverse_root, with_ridge
 from plait.learn.regression.screening import normal_score
 from plait.learn.select.impute.scores import MOST_STATUSES
 from plait.model.history import History, contrasts
-from plait.ragged import runs, starts_of
+from plait.ragged import starts_of
 
 _MOST = 4  # that a column reads
-_SAMPLE = 10_000  # rows
+_ROWS, _CELLS = (1000, 10_000), 3_000_000  # that are read
 _WORK = 5e4  # products for each cell, which take about a microsecond
 _CURVES = 3  # cosines of a number's rank, and the fewest contrasts of statuses
 _CLEAR = 1.5  # standard errors beyond the best that chance gives among the candidates
@@ -30,28 +30,34 @@ class Partners:
     """Tests of independence between the sites' surprises, at every delay."""
 
     def __init__(self, history: History) -> None:
-        self._history, sites = history, range(len(history.table.schema.sites))
-        self._reach = min(settings.HORIZON, history.positions.max() // settings.STEPS_PER_LAG)
-        self._reach = max(int(self._reach), 1)
+        sites = range(len(history.table.schema.sites))
+        longest = int(history.positions.max()) // settings.STEPS_PER_LAG
+        self._reach = max(min(settings.HORIZON, longest), 1)
         width = max(int(np.sqrt(_WORK / len(sites) / (2 * self._reach + 1))), _CURVES)
-        blocks = [_surprises(history, site, width) for site in sites]
-        self._lines, self._starts = np.concatenate(blocks), starts_of(list(map(len, blocks)))
+        rows = int(np.clip(_CELLS // len(sites), *_ROWS))
+        self._blocks = [_surprises(history, site, width, rows) for site in sites]
+        self._lines, self._widths = (
+            np.concatenate(self._blocks),
+            np.array([*map(len, self._blocks)]),
+        )
         self._labelled = np.array([not history.has_numbers(site) for site in sites])
         seen = np.array([np.count_nonzero(np.bincount(history.codes(s) + 1)[1:]) for s in sites])
         self._lumped = self._labelled & (seen > MOST_STATUSES)
 
     def of(self, site: int, relevant: np.ndarray, curved: int) -> list[Partner]:
         """The closest, given the sites whose series it reads, and how many of those as curves."""
-        own, widths = self._lines[slice(*self._starts[site : site + 2])], np.diff(self._starts)
-        others = np.flatnonzero((widths > 0) & (np.arange(len(widths)) != site))
-        if not len(own) or not len(others):
+        own, widths, reach = self._blocks[site], self._widths, self._reach
+        if not 0 < len(own) < len(self._lines):
             return []
-        reach, sizes = self._reach, np.zeros((2 * self._reach + 1, len(widths)))
         # In a wide table, only the relevant sites are tried at long delays.
         near = int(np.clip(_WORK / len(own) / len(self._lines) // 2, 1, reach))
-        sizes[reach - near : reach + near + 1, others] = self._sizes(own, others, near)
-        if near < reach and len(some := np.intersect1d(relevant, others)):
-            sizes[:, some] = self._sizes(own, some, reach)
+        sizes = np.zeros((2 * reach + 1, len(widths)))
+        sizes[reach - near : reach + near + 1] = _sizes(own, self._lines, widths, near)
+        if near < reach:
+            some = np.unique(relevant[relevant < len(widths)])
+            lines = np.concatenate([own[:0], *(self._blocks[other] for other in some)])
+            sizes[:, some] = _sizes(own, lines, widths[some], reach)
+        sizes[:, site] = 0
         dof, rows = len(own) * widths, np.count_nonzero(own[0]) + 1
         scores = normal_score(rows * sizes, dof)
         sizes -= dof / rows
@@ -67,23 +73,25 @@ class Partners:
         best = np.argsort(-sizes[wanted], kind="stable")[:_MOST]
         return list(map(Partner, sites[best].tolist(), (delays[best] - reach).tolist()))
 
-    def _sizes(self, own: np.ndarray, others: np.ndarray, reach: int) -> np.ndarray:
-        """`(delays, others)`: the sum of the squared correlations between their lines and own."""
-        rows, widths = own.shape[1], np.diff(self._starts)[others]
-        windows = sliding_window_view(np.pad(own, ((0, 0), (reach, reach))), rows, 1)[:, ::-1]
-        products = windows.reshape(-1, rows) @ self._lines[runs(self._starts[others], widths)].T
-        squares = np.square(products).reshape(len(own), 2 * reach + 1, -1).sum(0)
-        return np.add.reduceat(squares, starts_of(widths)[:-1], 1)
+
+def _sizes(own: np.ndarray, lines: np.ndarray, widths: np.ndarray, reach: int) -> np.ndarray:
+    """`(delays, sites)`: the sum of the squared correlations between own lines and each site's."""
+    rows, delays = own.shape[1], 2 * reach + 1
+    windows = sliding_window_view(np.pad(own, ((0, 0), (reach, reach))), rows, 1)[:, ::-1]
+    squares = np.square(windows.reshape(-1, rows) @ lines.T).reshape(len(own), delays, len(lines))
+    sizes = np.zeros((delays, len(widths)))
+    sizes[:, widths > 0] = np.add.reduceat(squares.sum(0), starts_of(widths)[:-1][widths > 0], 1)
+    return sizes
 
 
-def _surprises(history: History, site: int, width: int) -> np.ndarray:
+def _surprises(history: History, site: int, width: int, rows: int) -> np.ndarray:
     """Orthonormal lines: what the last step leaves unexplained of a few contrasts, bounded."""
-    codes = history.codes(site)[:_SAMPLE]
+    codes = history.codes(site)[:rows]
     known, seen = codes >= 0, np.flatnonzero(np.bincount(codes + 1)[1:])
     if len(seen) < 2:
         return np.zeros((0, len(codes)), np.float32)
     if history.has_numbers(site):
-        numbers = history.given(site)[:_SAMPLE]
+        numbers = history.given(site)[:rows]
         ordered = np.sort(numbers[known])
         ranks = ordered.searchsorted(numbers) + ordered.searchsorted(numbers, "right")
         angles = np.arange(1, _CURVES + 1)[:, None] * ranks * (np.pi / 2 / len(ordered))
@@ -92,7 +100,7 @@ def _surprises(history: History, site: int, width: int) -> np.ndarray:
         lines = contrasts(len(seen)).T[:width].take(seen.searchsorted(codes), 1)
     lines -= (lines @ known / np.count_nonzero(known))[:, None]
     lines *= known
-    before = lines[:, :-1] * (history.positions[1:_SAMPLE] > 0) * known[1:]
+    before = lines[:, :-1] * (history.positions[1:rows] > 0) * known[1:]
     slopes = np.vecdot(before, lines[:, 1:]) / (np.vecdot(before, before) + 1e-9)
     slopes = slopes.clip(-1, 1)[:, None]
     # After a hole, a slow line's level is no surprise.

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import plait
+from plait.learn.regression.screening import Stepwise
 from plait.learn.select.forecast.screen import CoarseScreen, Residuals, Screen
 
 SIZE = 30
@@ -74,3 +75,15 @@ def test_a_coarse_screen_gives_the_best_features_their_whole_score():
     )
     assert coarse.evidence().argmax() == whole.evidence().argmax() == 41
     assert coarse.evidence()[41] == pytest.approx(whole.evidence()[41], rel=1e-4)
+
+
+def test_a_regression_stays_exact_once_copies_of_a_wide_group_have_left_it():
+    rng = np.random.default_rng(4)
+    codes = rng.integers(SIZE, size=400)
+    groups = [(codes % size == np.arange(1, size)[:, None]) * 1.0 for size in (30, 15, 30, 10)]
+    outcomes = groups[0][:1] + rng.normal(size=(1, 400))
+    fit, plain = Stepwise(groups, outcomes), Stepwise(groups, outcomes)
+    for slot in 0, 1, 2, 3, 0, 3, 2:
+        fit.toggle(slot)
+    plain.toggle(1)
+    np.testing.assert_allclose(fit.swept, plain.swept, atol=1e-8)

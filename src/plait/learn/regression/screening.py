@@ -40,6 +40,7 @@ class Stepwise:
         self.swept = (self.values @ self.values.T).astype(np.float64)
         ridge = _RIDGE * max(np.finfo(self.values.dtype).eps, 1e-11)
         self.swept.ravel()[:: len(self.swept) + 1] += ridge * self.swept.diagonal() + 1e-6
+        self._gram = self.swept.copy()
         self.entered = np.zeros(len(groups), bool)
         self._statistics: np.ndarray | None = None
 
@@ -62,16 +63,22 @@ class Stepwise:
 
     def toggle(self, slot: int) -> None:
         """Take a group in, or out again."""
-        span, swept = self.span(slot), self.swept
-        block = swept[span, span]
-        inverse = 1 / block if len(block) == 1 else np.linalg.inv(block)
-        slopes = inverse @ swept[span]
-        swept -= swept[:, span] @ slopes
-        swept[span] = -slopes if self.entered[slot] else slopes
-        swept[:, span] = swept[span].T.copy()
-        swept[span, span] = -inverse
         self.entered[slot] ^= True
         self._statistics = None
+        if self.entered[slot]:
+            self._sweep(self.span(slot))
+        else:  # a sweep in reverse would lose all precision where groups are near copies
+            self.swept = self._gram.copy()
+            self._sweep(self.columns)
+
+    def _sweep(self, columns: slice | np.ndarray) -> None:
+        swept, lines = self.swept, self.swept[columns]
+        root = inverse_root(lines[:, columns])
+        halves = root @ lines
+        swept -= halves.T @ halves
+        halves[:, columns] = -root
+        swept[columns] = slopes = root.T @ halves
+        swept[:, columns] = slopes.T
 
     def statistics(self) -> np.ndarray:
         """`(groups, outcomes)`: each group's χ² statistic, given the other groups that are in.

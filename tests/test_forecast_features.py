@@ -263,15 +263,18 @@ def test_a_status_that_follows_the_middle_of_a_number_is_forecast():
     assert (beliefs.idxmax(axis=1) == table["y"])[2000:].mean() > 0.95
 
 
-def test_a_number_that_follows_a_square_is_forecast_for_as_long_as_that_is_known(tmp_path):
+@pytest.mark.parametrize("other", ["n7", "n0"])
+def test_a_square_or_a_product_of_numbers_is_forecast_for_as_long_as_it_is_known(other, tmp_path):
     rng = np.random.default_rng(1)
     table, cause = bent_table(rng)
-    table = table[["n0", "n7"]].assign(y=cause**2 + rng.normal(0, 0.2, len(table)))
+    table = table[["n0", "n7"]].assign(y=cause * table[other].shift(fill_value=0))
+    table["y"] += rng.normal(0, 0.2, len(table))
     plait.fit(table[:2000]).model.save(tmp_path / "model.json")
     model, ends = plait.load(tmp_path / "model.json"), range(2000, 2990, 10)
     found = np.array([model.forecast(table[:end], 3).numbers()["y"] for end in ends])
     truth = np.array([table["y"][end : end + 3] for end in ends])
     errors = np.abs(found[..., 0] - truth).mean(0)
-    assert errors[0] < 0.4  # the median alone is off by 0.9
-    assert errors[2] < 1.1  # the last square, if it were kept, would be off by 1.3
+    plain = (table["y"] - table["y"].median()).abs().mean()
+    assert errors[0] < 0.5 * plain
+    assert errors[2] < 1.2 * plain  # the last effect, if it were kept, would give about 1.5
     assert ((found[..., 1] <= truth) & (truth <= found[..., 2])).mean(0).min() > 0.8

@@ -18,9 +18,9 @@ from plait.data.coded import Coded
 from plait.errors import InputError
 from plait.infer.ahead import joined
 from plait.infer.backtest import ROWS, Path, backtest, within_reach
-from plait.model.features import Above, FadingMemory, Level
+from plait.model.features import Above, FadingMemory, Level, Product
 from plait.model.history import History, Scale
-from plait.model.offsets import Autoregression, Offsets, histories, staleness
+from plait.model.offsets import Autoregression, Linear, Offsets, histories, staleness
 from plait.model.site import apply_cuts
 from plait.model.spec import Spec
 
@@ -258,14 +258,7 @@ def _moments(spec: Spec, parts: list[Offsets], table: Coded, first: int) -> Path
     place_of = {name: at for at, name in enumerate(names)}
     for at, part in enumerate(parts):
         linear = _regression(part).linear
-        expected, unknown = linear.mean(level[at])[0], linear.variance(level[at])
-        terms = zip(linear.terms(level[at]), linear.variances, strict=True)
-        for (feature, weights, values), variance in terms:
-            # No path of means says on which side of a threshold a number will be.
-            if isinstance(feature, Above) and isinstance(feature.of, Level):
-                expected += (weights @ (feature.values(given[at]) - values))[0]
-                if (shares := feature.unknown(given[at])) is not None:
-                    unknown += variance * shares
+        expected, unknown = _along(linear, level[at], given[at])
         drifts[:, at] = expected[first:] - held[at]
         levels[:, at] = _scale(part).levels(given[at].measured(part.site)[:first])
         fresh = staleness(given[at], part.site)[:first] == 0
@@ -303,6 +296,20 @@ def _moments(spec: Spec, parts: list[Offsets], table: Coded, first: int) -> Path
         held, paths[:, :, -1], variances, responses, covariance, levels, missed,
         _FLATTERY * np.array(optimism), period,
     )  # fmt: skip
+
+
+def _along(linear: Linear, path: History, given: History) -> tuple[np.ndarray, np.ndarray]:
+    """A regression's mean along a path of levels, and the variance that is still unknown.
+
+    A path of means says little of a threshold or a product, so those take what is to come as holes.
+    """
+    mean, unknown = linear.intercepts[0] + linear.undated[0] * path.undated, np.zeros(path.rows)
+    for (feature, weights, _), variance in zip(linear.terms(path), linear.variances, strict=True):
+        history = given if isinstance(feature, Above | Product) else path
+        mean += weights[0] @ history.shared(feature, feature.values)
+        if (shares := history.shared(("unknown", feature), feature.unknown)) is not None:
+            unknown += variance * shares
+    return mean, unknown
 
 
 def _within_bounds(points: np.ndarray, scale: Scale, past: np.ndarray) -> np.ndarray:

@@ -69,14 +69,16 @@ def fit_autoregression(
 
 
 def _products(offers: Offers, sources: list[int], inputs: list[AnyFeature]) -> list[AnyFeature]:
-    """Of a few sources' statuses with each other, with the inputs and with the calendar."""
+    """Of a few sources and inputs with each other, and of statuses with the calendar."""
     history = offers.history
     lags = [Lag(s, 1 - int(history.table.schema.is_input[s])) for s in sorted(sources[:_PAIRED])]
     lags = [lag for lag in lags if history.size(lag.column) <= _MOST_STATUSES]
     # A source's numbers bend an effect smoothly, which its statuses would only mimic.
     named = [lag for lag in lags if not history.has_numbers(lag.column)]
-    pairs = [*combinations(named, 2), *product(named, [*offers.calendar[:2], *inputs[:_PAIRED]])]
-    return [Product(*pair) for pair in (*pairs, *combinations(inputs[:_PAIRED], 2))]
+    levels = [Level(s) for s in sorted(sources[:_PAIRED]) if history.has_numbers(s)]
+    slopes = [*inputs[:_PAIRED], *levels]
+    pairs = [*combinations(named, 2), *product(named, [*offers.calendar[:2], *slopes])]
+    return [Product(*pair) for pair in (*pairs, *combinations(slopes, 2))]
 
 
 def _fit(

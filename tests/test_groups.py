@@ -90,3 +90,17 @@ def test_each_group_has_its_own_effects_pairs_and_rules(tmp_path):
     assert fit.link_model.smooth(data[1])["group"].iloc[0, 0] > 0.99
     plait.write_report(fit, data, tmp_path / "report.html")
     assert "in group 1" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize("second", [COPY, FLIP])
+def test_a_large_panel_without_groups_is_cut_short_and_says_so(second):
+    rng, coin = np.random.default_rng(1), Site(2, Table([], [0.5, 0.5]))
+    sites = dict.fromkeys("acde", coin)
+    models = [Network(sites | {"b": Site(2, Table(["a"], m))}) for m in (COPY, second)]
+    data = [table.mask(rng.random(table.shape) < 0.1) for table in panel(models, 40)]
+    fit, real = plait.fit(data, groups=2), second is FLIP
+    assert fit.converged == real
+    assert any("They are faint" in note for note in fit.notes) != real
+    assert fit.log_likelihood == pytest.approx(fit.model.log_likelihood(data), abs=1e-6)
+    if real:  # placing the sure sequences for good has lost nothing
+        assert fit.model.fit(data).log_likelihood == pytest.approx(fit.log_likelihood, abs=0.02)

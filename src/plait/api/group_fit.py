@@ -29,7 +29,7 @@ class GroupFit(LikelihoodFit[Network]):
             problem.coded,
             outcome,
             "auto",
-            table.notes,
+            [*table.notes, *mixture.notes],
             (len(self._names), mixture.groups),
             links.sort_values("strength", ascending=False, kind="stable", ignore_index=True),
         )

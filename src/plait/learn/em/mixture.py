@@ -11,8 +11,7 @@ import numpy as np
 from plait.data.coded import Coded, coded_for
 from plait.errors import InputError
 from plait.infer.engine import first_beliefs, infer
-from plait.learn.em.ascent import Position
-from plait.learn.em.driver import Effort, Outcome
+from plait.learn.em.driver import Effort, Outcome, stepped
 from plait.learn.em.expectation import Expectation
 from plait.learn.em.groups import guessed_groups, summaries
 from plait.learn.em.problem import Problem
@@ -42,6 +41,15 @@ _BRIEF, _ROUGH, _FULL = (
     Effort(10, 0.3, rough=True),
     Effort(80, 0.01, rough=True),
     Effort(2000, 0.01),
+)
+_GLANCE = Effort(2, 0.01)  # which mends most of what drawing the holes has cost
+_WORTH = 0.9  # nats for each further parameter: AIC's price, less what a full fit would still gain
+# Placing a sequence for good costs its doubt in nats: little beside what groups must gain; and for
+# the last fit under its tolerance, even for 10,000 sequences.
+_SOME_DOUBT, _NO_DOUBT = 0.01, 1e-6
+_NO_GROUPS = (
+    "The groups gain less than their parameters cost, by AIC, so the fit stopped early. "
+    "They are faint, or there are none."
 )
 
 Parents = dict[int, list[tuple[int, int]]]  # by site: (source, lag), itself first
@@ -93,6 +101,7 @@ class SequenceMixture:
     ) -> None:
         self.table, self.groups, self._seed, self._executor = table, groups, seed, executor
         self._test = partial(find_links, lags=lags, alpha=alpha, seed=seed, executor=executor)
+        self.notes: list[str] = []
         schema = table.schema
         if GROUP in (*schema.sites, *schema.numeric_inputs):
             raise InputError(
@@ -121,7 +130,7 @@ class SequenceMixture:
             pairs = [link[:3] for link in self._links(self.table).effects]
         problem = self._problem(parents := self._parents(pairs))
         values, drawn = self._search(problem)
-        labels = first_beliefs(problem.unknowns.filled(values), problem.coded, -1).argmax(1)
+        labels = _shares(_unravelled(problem, drawn, values, _NO_DOUBT), values).argmax(1)
         labels = np.argsort(np.argsort(-np.bincount(labels, minlength=self.groups), kind="stable"))[
             labels
         ]
@@ -131,8 +140,27 @@ class SequenceMixture:
             problem = self._problem(supported)
         if drawn is None:
             return problem, problem.solve(_FULL, _given_labels(problem, labels, 10)), links
-        near = _from_labels(drawn.with_sites(problem.sites), _ROUGH, labels)
-        return problem, problem.solve(_FULL, near.values), links
+        return problem, self._finished(problem, drawn.with_sites(problem.sites), labels), links
+
+    def _finished(self, problem: Problem, drawn: Problem, labels: np.ndarray) -> Outcome:
+        """The fit to what was observed. It is cut short if the groups are not worth their numbers.
+
+        EM would take hundreds of dear steps to follow noise, and predict no better for them.
+        """
+        near, unknowns = _from_labels(drawn, _ROUGH, labels).values, problem.unknowns
+        outcome = _unravelled(problem, drawn, near, _SOME_DOUBT).solve(_GLANCE, near)
+        pooled = unknowns.filled(drawn.on(_labelled(drawn.coded, 0 * labels)).solve(_ROUGH).values)
+        alike = _labelled(problem.coded, 0 * labels)
+        gain = outcome.history[-1] - infer(pooled, alike, Verb.LIKELIHOOD).log_likelihood(None)
+        if gain > _WORTH * unknowns.count * (1 - 1 / self.groups):
+            # The draws lean to one group, and only the pairs of observed cells count for it.
+            doubt = _NO_DOUBT ** ((self.table.codes >= 0).mean() ** -2)
+            outcome = _unravelled(problem, drawn, near, doubt).solve(_FULL, outcome.values)
+        else:
+            outcome = outcome._replace(converged=False)
+            self.notes.append(_NO_GROUPS)
+        # The last score is left to the model, which knows no sequence's group.
+        return outcome._replace(history=outcome.history[:-1], scored=False)
 
     def _search(self, problem: Problem) -> tuple[Values, Problem | None]:
         """The best of several starts, and the problem without holes that it came from, if any.
@@ -150,13 +178,15 @@ class SequenceMixture:
         ]
         if table.codes.size >= MIXTURE_DRAWN_CELLS and table.codes.min() < 0:
             arbitrary = rng.permutation(table.sequences) % self.groups
-            drawn = _completed(problem, _given_labels(problem, arbitrary, method="fast"), rng)
+            blurred = _given_labels(problem, arbitrary, method="fast")
+            drawn = _completed(problem, blurred, arbitrary, rng)
         tried, executor = drawn or problem, self._executor
         field = spread(partial(_from_labels, tried, _BRIEF), guesses, executor, "trying starts")
         starts = [outcome.values for outcome in sorted(field, key=_rank)[:3]]
         best = min(spread(partial(tried.solve, _ROUGH), starts, executor, "refining"), key=_rank)
         for _ in range(MIXTURE_REDRAWS if drawn else 0):
-            drawn = _completed(problem, best.values, rng)
+            below = _shares(tried, best.values).cumsum(1)[:, :-1] < rng.random((table.sequences, 1))
+            tried = drawn = _completed(problem, best.values, below.sum(1), rng)
             best = drawn.solve(_ROUGH, best.values)
         return best.values, drawn
 
@@ -225,9 +255,32 @@ def _rank(outcome: Outcome) -> float:
     return -outcome.objective
 
 
-def _completed(problem: Problem, values: Values, rng: np.random.Generator) -> Problem:
-    """With a draw in each hole. The group stays hidden."""
-    codes = infer(problem.unknowns.filled(values), problem.coded, Verb.SAMPLE, rng=rng).paths[0]
+def _shares(problem: Problem, values: Values) -> np.ndarray:
+    return first_beliefs(problem.unknowns.filled(values), problem.coded, -1)
+
+
+def _labelled(coded: Coded, labels: np.ndarray) -> Coded:
+    """With each sequence's group known, unless it is -1."""
+    codes = coded.codes.copy()
+    codes[:, -1] = labels[owners(coded.starts)]
+    return replace(coded, codes=codes)
+
+
+def _unravelled(problem: Problem, drawn: Problem | None, values: Values, doubt: float) -> Problem:
+    """With each group known that the drawn table leaves in less doubt, so that it ties no holes."""
+    if drawn is None:
+        return problem
+    shares = _shares(drawn, values)
+    sure = np.sort(shares)[:, :-1].sum(1) < doubt
+    return problem.on(_labelled(problem.coded, np.where(sure, shares.argmax(1), -1)))
+
+
+def _completed(
+    problem: Problem, values: Values, labels: np.ndarray, rng: np.random.Generator
+) -> Problem:
+    """With a draw in each hole, given the groups. Those are then hidden again."""
+    spec, known = problem.unknowns.filled(values), _labelled(problem.coded, labels)
+    codes = infer(spec, known, Verb.SAMPLE, rng=rng).paths[0]
     codes[:, -1] = -1
     return problem.on(replace(problem.coded, codes=codes))
 
@@ -240,11 +293,4 @@ def _given_labels(
     problem: Problem, labels: np.ndarray, steps: int = 3, method: str = "auto"
 ) -> Values:
     """The rules that some steps of EM give, if each sequence's guessed group is taken as known."""
-    coded, unknowns = problem.coded, problem.unknowns
-    codes = coded.codes.copy()
-    codes[:, -1] = labels[owners(coded.starts)]
-    known = Expectation(replace(coded, codes=codes), method)
-    values = unknowns.start
-    for _ in range(steps):
-        values = Position(unknowns, known, values).improved
-    return values
+    return stepped(problem.unknowns, Expectation(_labelled(problem.coded, labels), method), steps)

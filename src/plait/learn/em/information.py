@@ -99,7 +99,8 @@ def _whitening(piece: Piece, slope: Slope) -> Any:
     covariance = np.array([slope.scaled(unit) for unit in np.eye(len(slope.point))])
     spreads = np.sqrt(covariance.diagonal().clip(0))
     spreads[spreads == 0] = 1
-    labels, blocks = components(*np.nonzero(covariance), len(spreads)), []
+    rows, columns = np.divmod(np.flatnonzero(covariance), len(spreads))
+    labels, blocks = components(rows, columns, len(spreads)), []
     parts = [np.flatnonzero(labels == label) for label in np.unique(labels)]
     for part in parts:  # such as one state's means, which nothing else bears on
         own = spreads[part, None]

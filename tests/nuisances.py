@@ -306,3 +306,42 @@ def polling_carried_forward(rng, linked):
 def two_cycles_without_dates(rng, linked):
     turns = np.arange(3000)[:, None, None] / np.array([24, 10.7]) - rng.random((8, 2))
     return followers(rng.normal(size=(3000, 8)), linked) + np.sin(2 * np.pi * turns) @ [3, 2]
+
+
+def swinging(rng, steps, period=20, radius=0.98):
+    """A noisy AR(2) of unit variance."""
+    memory = 2 * radius * np.cos(2 * np.pi / period), -(radius**2)
+    swings = remembered(rng.normal(size=steps + 500), *memory)[500:]
+    return swings / swings.std()
+
+
+def delayed(rng, values, longest):
+    return np.transpose([np.roll(values, delay) for delay in rng.integers(longest, size=8)])
+
+
+@nuisance
+def a_cycle_that_wanders(rng, linked):
+    phases = np.cumsum(rng.normal(2 * np.pi / 12, 0.1, (3000, 1)), 0) - rng.uniform(0, 7, 8)
+    return followers(rng.normal(size=(3000, 8)), linked) + 3 * np.sin(phases)
+
+
+@nuisance
+def an_oscillating_cause(rng, linked):
+    return followers(rng.normal(size=(3000, 8)), linked) + 3 * delayed(rng, swinging(rng, 3000), 6)
+
+
+@nuisance
+def an_oscillating_cause_of_statuses(rng, linked):
+    return coins(rng, 1.5 * delayed(rng, swinging(rng, 3000, 24), 8), linked)
+
+
+@nuisance
+def shared_jumps(rng, linked):
+    jumps = (rng.random((3000, 1)) < 0.003) * rng.normal(0, 5, (3000, 8))
+    return followers(rng.normal(size=(3000, 8)), linked, 0.3) + jumps.cumsum(0)
+
+
+@nuisance
+def dropouts_as_zeros(rng, linked):
+    table = followers(rng.normal(size=(3000, 8)) + rng.normal(size=(3000, 1)), linked) + 20
+    return table.mask(np.transpose([spells(rng, 3000, 0.005) for _ in NAMES]), 0)

@@ -70,7 +70,7 @@ def test_stepwise_scores_groups_in_and_out_as_least_squares_does(seed):
 def test_a_baseline_is_least_squares_on_the_known_rows(seed):
     rng, starts = np.random.default_rng(seed), np.array([0, 90, 200])
     positions, times = places_within(np.diff(starts)), np.arange(200).astype("datetime64[h]")
-    terms = [*_calendar(times, positions)][1][0], [*_drifts(starts, positions)][-1]
+    terms = [*_calendar(times, positions)][1][0], [*_drifts(starts)][-1]
     values = np.where(rng.random((3, 200)) < 0.3, np.nan, rng.normal(size=(3, 200)))
     basis = np.hstack([term.basis.toarray() for term in terms])
     for column, left in zip(values, Baseline(terms).removed(values), strict=True):

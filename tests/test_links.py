@@ -115,11 +115,11 @@ def stragglers(rng):
         (lambda r: shut(r, running(r), "off"), "all sites are 'off'"),
         (lambda r: shut(r, running(r), "off", NAMES[:6]), "6 sites are 'off'"),
         (lambda r: shut(r, running(r), "off").mask(r.random((2500, 8)) < 0.15), "are 'off'"),
-        (lambda r: shut(r, running(r), "off").apply(lambda c: c + c.name), "are at rest"),
-        (stragglers, "all sites are 'off'"),
+        (lambda r: shut(r, running(r), "off").apply(lambda c: c + c.name), "commonest pattern"),
+        (stragglers, "nearly all sites are 'off'"),
         (lambda r: shut(r, levels(r), 0), "all sites are 0"),
-        (lambda r: shut(r, levels(r), np.arange(8.0) - 9), "all sites are at rest"),
-        (idling, "all sites are idle"),
+        (lambda r: shut(r, levels(r), np.arange(8.0) - 9), "are in their commonest pattern"),
+        (idling, "all sites are near their lowest"),
         (lambda r: NUISANCES["a_weekly_backlog"](r, True), "all sites are 0"),
     ],
 )
@@ -141,15 +141,93 @@ def test_what_brings_a_shutdown_keeps_its_links(rng):
 @pytest.mark.parametrize(
     ("name", "note"),
     [
-        ("a_few_pulses", "a pulse every 300 steps"),
-        ("pulses_far_apart", "a pulse every 600 steps"),
+        ("a_few_pulses", "recurs every 300 steps"),
+        ("pulses_far_apart", "recurs every 600 steps"),
         ("two_cycles_without_dates", "a cycle of 10.7 steps"),
+        ("a_cycle_that_wanders", "a shared oscillation"),
+        ("an_oscillating_cause_of_statuses", "a shared oscillation"),
+        ("shared_jumps", "sudden shared changes"),
+        ("dropouts_as_zeros", "zeros far from"),
     ],
 )
 def test_what_sites_share_without_dates_makes_no_links(name, note):
     fits = [plait.fit(NUISANCES[name](np.random.default_rng(seed), True)) for seed in range(4)]
     assert all(pairs(fit) >= TRUE and note in " ".join(fit.notes) for fit in fits)
     assert sum(len(pairs(fit) - TRUE) for fit in fits) <= 1
+
+
+@pytest.mark.parametrize(("sites", "pull", "steps"), [(3, 0.62, 500), (5, 0.5, 2000)])
+def test_a_loop_that_rings_by_itself_keeps_its_links(sites, pull, steps):
+    matrix = 0.5 * np.eye(sites) + pull * np.roll(np.eye(sites), 1, 0)
+    matrix[0, -1] *= -1
+    for seed in range(4):
+        values = np.random.default_rng(seed).normal(size=(steps, sites))
+        for step in range(1, steps):
+            values[step] += matrix @ values[step - 1]
+        assert linked_pairs(pd.DataFrame(values)) >= {(k, (k + 1) % sites) for k in range(sites)}
+
+
+def test_shocks_that_walks_share_are_not_called_jumps():
+    for rng in map(np.random.default_rng, range(600, 606)):
+        assert "sudden" not in " ".join(
+            plait.fit(NUISANCES["walks_with_shared_shocks"](rng, 0)).notes
+        )
+
+
+def test_zeros_that_act_on_another_site_are_not_dropouts(rng):
+    table, off = followers(rng.normal(size=(3000, 8)), False) + 20, spells(rng, 3000)
+    table.loc[off, "a"] = 0
+    table["b"] -= 2 * np.roll(off, 1)
+    fit = plait.fit(table)
+    assert pairs(fit) == {("a", "b")}
+    assert "zeros far from" not in " ".join(fit.notes)
+
+
+def test_sites_that_are_all_busy_at_once_are_not_said_to_rest(rng):
+    table = running(rng)
+    table.loc[spells(rng, 2500)] = "on"
+    notes = " ".join(plait.fit(table.apply(lambda column: column + column.name)).notes)
+    assert "commonest pattern" in notes and "rest" not in notes
+
+
+@pytest.mark.parametrize(
+    "effect", [lambda x, noise: x**2 + noise, lambda x, _: np.where(abs(x) < 0.7, "in", "out")]
+)
+def test_a_u_shaped_effect_is_listed_with_the_strength_that_the_cuts_express(rng, effect):
+    table = pd.DataFrame(rng.normal(size=(1500, 4)), columns=list("xyuv"))
+    table["y"] = effect(np.roll(table.x, 1), table.y)
+    (halves,) = plait.fit(table).links.itertuples()
+    (thirds,) = plait.fit(table, cuts={"x": [-0.7, 0.7]}).links.itertuples()
+    assert halves[1:4] == thirds[1:4] == ("x", "y", 1)
+    assert halves.p_value < 1e-10
+    assert halves.strength < 0.1 and thirds.strength > 0.3
+
+
+def volatile(rng):
+    """Three sites' levels follow the others' volatility, as traded volumes do."""
+    scale, noise = (
+        np.exp(remembered(rng.normal(0, 0.15, (3000, 1)), 0.97)),
+        rng.normal(size=(3000, 8)),
+    )
+    return pd.DataFrame(np.where(np.arange(8) < 5, noise * scale, noise + 2 * scale))
+
+
+def led_in_variance(rng):
+    values = rng.normal(size=(3000, 4))
+    values[1:, 1] *= 0.3 + abs(values[:-1, 0])
+    return pd.DataFrame(values)
+
+
+def self_bending(rng):
+    values = rng.normal(size=(3000, 8)) + rng.normal(size=(3000, 1))
+    for step in range(1, 3000):
+        values[step] += 0.7 * abs(values[step - 1]) - 0.8
+    return pd.DataFrame(values)
+
+
+@pytest.mark.parametrize("make", [volatile, led_in_variance, self_bending])
+def test_a_bend_makes_no_link_of_variance_or_of_a_targets_own_past(make):
+    assert sum(len(linked_pairs(make(np.random.default_rng(seed)))) for seed in range(4)) <= 1
 
 
 @pytest.mark.parametrize("carried", [False, True])

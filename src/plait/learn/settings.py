@@ -209,6 +209,8 @@ LOG_GAIN = 0.05  # nats a step for which logarithms replace positive numbers; le
 FEWEST_GRADES = 4  # whole-number statuses from which a straight line saves many parameters
 INPUT_KNOTS = 5  # of the broken line by which a numeric input acts; enough for a U or an S
 NONLINEAR_WEIGHT = 0.25  # the prior odds of a curve against a line, between two amounts
+BEND_WEIGHT = 0.05  # and of a U, which is rarer: so a line's p-value grows by only 4%
+BEND_FOLLOWED = 0.5  # of a U's variance; columns that follow so much find it about as well
 # A fitted probability is taken to be at least this part of what the site's own chain gives,
 # since a linear model can put it at 0.
 VARIANCE_FLOOR = 0.25
@@ -243,6 +245,7 @@ CLOSEST_KNOTS = 40  # steps; faster drift is left to the fading means
 # Times the root of the steps, the least spacing of knots. Their bias then keeps to a fixed part of
 # a standard error, however long the table.
 KNOT_SPACING = 2.0
+JUMP_REACH = 20  # steps to either side that show a jump: half of the closest knots' spacing
 LEADING_COLUMNS = 6  # of a site, that are searched for a baseline
 # A baseline's leak is summed over this many steps, and doubled because the baseline hides half.
 LEAK_REACH = 32
@@ -281,6 +284,18 @@ SUPPRESSION = 0.1
 BLOCKS = 40
 BLOCK_STEPS = 100
 
+# A cycle that wanders
+
+# The autocorrelation half a period on, with its sign turned. Taking drift out gives up to 0.2.
+OSCILLATION = 0.25
+FEWEST_OSCILLATING = 3  # links; two sites that swing in turn are best read as a loop
+OSCILLATING_SHARE = 0.05  # of a site's variance; with less, a cycle gives it no link
+# Of the poles of the filter that takes the cycle out. Nearer 1 it leaves the cycle's skirts, and
+# nearer 0 it leaves too little of a link between slow numbers.
+NOTCH_RADIUS = 0.5
+# The χ² that a link must bring to a table's fit: about what it takes to be listed.
+LINK_PENALTY = 12.0
+
 # Shutdowns
 
 SHUTDOWN_SHARE = 0.9  # stands for "nearly all" of a status's cells
@@ -298,6 +313,10 @@ SHUTDOWN_CHANCE = 0.3
 # for eight runs about once in a thousand.
 HERALD = 5.0
 IDLE_RATIO = 3.0  # of a number's spread to that when idle, and of the drop to its spread
+
+# Standard deviations of a site's other numbers, between the nearest of them and a 0 that may be a
+# dropout. Counts and amounts that reach 0 by themselves leave a small part of one.
+DROPOUT_GAP = 1.0
 
 # Polling
 

@@ -18,6 +18,7 @@ from plait.learn.regression.cycles import find_echo, find_line
 from plait.ragged import median_length, owners, places_within, starts_of
 
 _DAY, _YEAR = 86400, 365.2425 * 86400
+DRIFT, JUMPS, _LEVELS = "slow drift", "sudden shared changes", "differences between sequences"
 _RIDGE = 1e-6
 _MAX_STEPS = 200
 _PULSE_COLUMNS = 24  # that are searched for a pulse; more would only cost time
@@ -57,6 +58,7 @@ def select_baseline(
     starts: np.ndarray,
     times: np.ndarray | None,
     periods: list[float],
+    stretches: np.ndarray,
 ) -> Baseline:
     """Of each family of terms, the one that best explains two sites or more, if any does.
 
@@ -67,8 +69,9 @@ def select_baseline(
         windows: `(columns, 1 + lags, rows)`: each column and its last values; 0 in holes.
         sites: The site of each column, or -1 for a blend of several.
         spacings: The steps between a polled column's readings, which may all fall on a few knots.
+        stretches: The `starts`, and the rows at which levels jump.
     """
-    rows = np.flatnonzero(places_within(np.diff(starts)))
+    rows = np.flatnonzero(places_within(np.diff(stretches)))
     left = np.ascontiguousarray(windows.take(rows, 2).reshape(-1, len(rows)).T)
     terms: list[BaselineTerm] = []
     grams = _grams(left, left, len(sites))
@@ -83,6 +86,7 @@ def select_baseline(
 
     def families() -> Iterator[list[BaselineTerm]]:
         yield from _families(starts, times, periods)
+        yield list(_drifts(stretches, _LEVELS if len(stretches) == len(starts) else JUMPS))
         # The rest are sought in what the terms so far have left.
         for _ in range(settings.MOST_CYCLES):
             count, period = len(terms), find_line(news()[:, longest])
@@ -171,7 +175,6 @@ def _families(
         spacings = [1 << 2 * power for power in range(8) if 1 << 2 * power < 4 * longest]
         name = "the step within each sequence"
         yield [BaselineTerm(name, _spline(positions / spacing)) for spacing in spacings]
-    yield list(_drifts(starts, positions))
 
 
 def _calendar(times: np.ndarray, positions: np.ndarray) -> Iterator[list[BaselineTerm]]:
@@ -220,7 +223,7 @@ def _pulses(
     """A cycle too long and rare for a knot at every tick gets knots only where it shows."""
     if period is None:
         return []
-    phases = positions % period
+    phases, name = positions % period, f"whatever recurs every {period} steps"
     folding = _factor(phases[rows])
     cycles, totals = np.maximum(folding.sum(0), 1), np.square(news).sum(0) @ folding
     energy = np.square(news @ folding).sum(0) / cycles
@@ -235,7 +238,7 @@ def _pulses(
         knots = np.flatnonzero(maximum_filter1d(active, 2 * settings.OWN_LAGS + 1, mode="wrap"))
         turn = np.r_[knots, knots[0] + period] - knots[0]
         places = np.interp((phases - knots[0]) % period, turn, np.arange(len(turn)))
-        terms.append(BaselineTerm(f"a pulse every {period} steps", _spline(places, len(knots))))
+        terms.append(BaselineTerm(name, _spline(places, len(knots))))
     return terms
 
 
@@ -245,13 +248,13 @@ def _knot_counts(ticks: float) -> list[int]:
     return [*(knots for knots in (6, 12, 24, 96) if 1.5 * knots < most), most]
 
 
-def _drifts(starts: np.ndarray, positions: np.ndarray) -> Iterator[BaselineTerm]:
+def _drifts(starts: np.ndarray, differences: str = _LEVELS) -> Iterator[BaselineTerm]:
     """A level for each sequence, and then ever finer splines within each."""
     lengths, sequences = np.diff(starts), owners(starts)
-    differences = "differences between sequences"
+    positions = places_within(lengths)
     if len(lengths) > 1:
         yield BaselineTerm(differences, _factor(sequences), settings.LEVEL_PENALTY)
-    name = f"{differences}, slow drift" if len(lengths) > 1 else "slow drift"
+    name = f"{differences}, {DRIFT}" if len(lengths) > 1 else DRIFT
     spacing = median_length(starts)
     closest = max(settings.CLOSEST_KNOTS, settings.KNOT_SPACING * np.sqrt(spacing))
     while spacing >= closest:

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import fft
 from scipy.special import ndtri
 
+from plait.learn import settings
 from plait.learn.regression.score_test import spectra
 from plait.model.features import AnyFeature, Calendar, Product
 from plait.model.history import History, Rows, history_of
@@ -119,6 +120,26 @@ def find_echo(news: np.ndarray) -> int | None:
     scores[means.min(1) < means.max(1) / 3] = 0
     found = scores.max() > -ndtri(_FALSE_PERIOD / len(periods))
     return int(periods[scores.argmax()]) if found else None
+
+
+def wandering_period(values: np.ndarray, steps: int) -> float | None:
+    """That of the first of the centred `(series, rows)` which swings to its opposite, if any.
+
+    Args:
+        steps: The length of a sequence.
+    """
+    longest = min(steps // _FEWEST_CYCLES, _LONGEST_PERIOD)
+    for series in values[:, :_SPECTRUM_ROWS]:
+        sums = _lagged_sums(series[None])[: longest + 1]
+        half = int(sums[: longest // 2 + 1].argmin())
+        if sums[half] < -settings.OSCILLATION * sums[0]:
+            # A broad peak's periodogram is ragged, so it is smoothed by a window of a few cycles.
+            window = np.linspace(1, 0, min(2 * _FEWEST_CYCLES * half, len(sums)))
+            size = _PADDING * len(window)
+            power = fft.rfft(sums[: len(window)] * window, size).real
+            lowest = size // (4 * half)
+            return size / (lowest + int(power[lowest:].argmax()))
+    return None
 
 
 def _lagged_sums(values: np.ndarray) -> np.ndarray:

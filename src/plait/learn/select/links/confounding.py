@@ -20,6 +20,7 @@ from plait.learn.regression.screening import principal_axes
 from plait.learn.select.links.granger import Tested
 from plait.learn.select.links.polling import PolledLink, aligned_news, is_polled, leading
 from plait.learn.select.links.series import Coding, Series
+from plait.learn.select.links.shortlist import Candidates
 from plait.ragged import starts_of
 
 Pair = frozenset[int]
@@ -114,9 +115,10 @@ def _common_factors(series: Series, residuals: Mapping[int, np.ndarray]) -> _Fac
 
 
 def guarded_p_values(
-    series: Series, links: Sequence[Tested], residuals: Mapping[int, np.ndarray]
+    candidates: Candidates, links: Sequence[Tested], residuals: Mapping[int, np.ndarray]
 ) -> np.ndarray:
     """Each link's p-value. With a footprint, it must also exceed it or be asymmetric in time."""
+    series = candidates.series
 
     @cache
     def whole_lead(at: int) -> _Lead:
@@ -126,7 +128,7 @@ def guarded_p_values(
     footprints = {
         at: _footprint(link.direction, residuals[link.parent.source], residuals[link.target])
         for at, link in enumerate(links)
-        if link.parent.source in residuals
+        if _is_straight(link, residuals)
     }
     polled = {
         at: PolledLink(series, links[at]) for at in footprints if is_polled(series, links[at])
@@ -155,6 +157,20 @@ def guarded_p_values(
             variance = 1 / (link.statistic + 1e-9) + (reach * error) ** 2
             scores.append((1 - reach * abs(ratio)) / np.sqrt(variance))
         p_values[at] = max(link.p_value, chdtrc(link.direction.size, max(scores) ** 2))
+    notched = candidates.oscillation.notched if candidates.oscillation else {}
+    for at, link in enumerate(links):
+        if link.parent.view == "bend":  # a number's residuals do not show its bend's footprint
+            lead = _lead(
+                series, link, candidates.unlagged(link.parent), series.columns(link.target)
+            )
+            p_values[at] = max(
+                link.p_value, chdtrc(link.direction.size, max(lead.score(0), 0) ** 2)
+            )
+        elif set(link.ends) <= notched.keys() and at in footprints:
+            lead = _lead(series, link, notched[link.ends[0]], notched[link.target], whiten=False)
+            margin = settings.NEGLIGIBLE_LEAD * abs(footprints[at].correlation)
+            score = max(lead.score(margin), 0)
+            p_values[at] = max(link.p_value, chdtrc(link.direction.size, score**2))
     strongest = {links[at].ends: at for at in sorted(polled, key=lambda at: links[at].statistic)}
     for at in leading({at: polled[at] for at in set(with_footprint) & set(strongest.values())}):
         p_values[at] = links[at].p_value
@@ -162,6 +178,11 @@ def guarded_p_values(
         if series.polled[list(links[at].ends)].any():  # unread steps spread one lag over several
             p_values[at] = 1
     return p_values
+
+
+def _is_straight(link: Tested, residuals: Container[int]) -> bool:
+    """Whether its source has residuals, and in the columns that the link reads."""
+    return link.parent.source in residuals and link.parent.view != "bend"
 
 
 def _read_in_turn(
@@ -207,7 +228,9 @@ def _faintly_confounded(
             return False
         return lead(at).score(0) < settings.CLEAR_LEAD
 
-    pairs = {at: frozenset(k.ends) for at, k in rising if k.ends[0] in residuals and is_vague(at)}
+    pairs = {
+        at: frozenset(k.ends) for at, k in rising if _is_straight(k, residuals) and is_vague(at)
+    }
     by_pair = {}
     for pair, link in {pair: links[at] for at, pair in pairs.items()}.items():  # its strongest
         pulls = _pulls(link.direction, residuals[link.parent.source])
@@ -250,7 +273,7 @@ def _suppressors(links: Sequence[Tested], residuals: Mapping[int, np.ndarray]) -
     """The links that may only cancel what a stronger parent shares with their source."""
     families: dict[tuple[int, int], list[int]] = defaultdict(list)
     for at in np.argsort([-link.statistic for link in links], kind="stable").tolist():
-        if links[at].parent.source in residuals:
+        if _is_straight(links[at], residuals):
             families[links[at].target, links[at].parent.lag].append(at)
     found = set()
     for family in (family for family in families.values() if len(family) > 1):
@@ -312,13 +335,16 @@ def _footprint(direction: np.ndarray, source: np.ndarray, target: np.ndarray) ->
     return _Footprint(total / information, error, total / np.sqrt(information * steps))
 
 
-def _lead(series: Series, link: Tested, sources: np.ndarray, targets: np.ndarray) -> _Lead:
+def _lead(
+    series: Series, link: Tested, sources: np.ndarray, targets: np.ndarray, *, whiten: bool = True
+) -> _Lead:
     """This is time-reversed Granger causality.
 
     Both series pass through one filter, since two different ones would make a lead of their own.
     """
     (source, lag, view), target, direction = link.parent, link.target, link.direction
     persistence = series.persistence[source if view == "change" else [source, target]].min()
+    persistence *= whiten
     pulls = direction.T @ series.prewhitened(sources[: len(direction)], persistence)
     outcomes = series.prewhitened(targets[: direction.shape[1]], persistence)
     known = series.known[source] & series.known[target]
@@ -376,7 +402,11 @@ def moving_together(
 def moving_in_turn(series: Series, links: Sequence[Tested], level: float) -> list[CorrelatedPair]:
     """The pairs whose sparse readings predict each other, which no residuals of one step show."""
     rising = sorted(links, key=lambda link: link.statistic)
-    best = {frozenset(k.ends): k for k in rising if k.p_value <= level and is_polled(series, k)}
+    best = {
+        frozenset(k.ends): k
+        for k in rising
+        if k.p_value <= level and is_polled(series, k) and k.parent.view != "bend"
+    }
     return [
         _pair(series.codings, min(pair), max(pair), aligned_news(series, link), link.p_value)
         for pair, link in best.items()

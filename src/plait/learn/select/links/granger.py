@@ -252,7 +252,7 @@ class _Regression:
         coefficients = self.coefficients(slot)
         parent, statistics = self.regressors[slot], self.fit.statistics()[slot]
         assert isinstance(parent, Parent)
-        ordered = (
+        ordered = parent.view != "bend" and (
             parent.source < len(self.series.codings) and self.series.codings[parent.source].ordered
         )
         if ordered and self.coding.ordered and statistics[0] > statistics.sum() / 2:
@@ -275,6 +275,9 @@ class _Regression:
             shares, means = source.shares, source.means[:, :width].copy()
             if source.numeric:  # a slope holds over the range that it was measured in
                 means[:, 0] *= min(self.fit.values[self.fit.starts[slot]].std(), 1)
+            if parent.view == "bend":
+                bends = source.indicators @ self.series.bends[parent.source]
+                means = np.c_[means[:, 0], bends / (source.indicators.sum(1) + 1e-30)]
         if self._is_in_baseline(slot, parent):  # a required link, which the data cannot measure
             means = np.zeros_like(means)
         if self._weighs and outcomes == self.coding.width:

@@ -11,6 +11,7 @@ import numpy as np
 from plait.data.coded import Coded
 from plait.learn import settings
 from plait.learn.executors import spread
+from plait.learn.regression.baseline import Baseline
 from plait.learn.regression.false_discovery import first_level, sound_discoveries
 from plait.learn.select.knowledge import Knowledge
 from plait.learn.select.links.confounding import (
@@ -19,8 +20,10 @@ from plait.learn.select.links.confounding import (
     moving_in_turn,
     moving_together,
 )
+from plait.learn.select.links.dropouts import stray_zeros, with_zeros_alone
 from plait.learn.select.links.granger import TargetRegression, Tested, tested
-from plait.learn.select.links.series import Coding, Series, shared_baseline
+from plait.learn.select.links.oscillation import Oscillation, find_oscillation
+from plait.learn.select.links.series import Coding, Series, with_baseline
 from plait.learn.select.links.shortlist import Candidates, shortlists
 from plait.learn.select.links.shutdowns import shutdowns
 from plait.learn.select.links.stale import stale_cells
@@ -87,21 +90,20 @@ def find_links(
         latent: For each hidden site, its `(targets, statuses, rows)` distribution a step before.
     """
     with serial_blas():
-        readings, allowed_for = (table, []) if latent else _readings(table)
+        readings, allowed_for = (table, []) if latent else _readings(table, knowledge, executor)
         series = Series.of(readings)
         horizon = lags or _horizon(series)
         plain = candidates = Candidates(series, knowledge, horizon, lags is None, latent or {})
-        if (baseline := shared_baseline(series, plain.inputs, plain.latent)).terms:
-            candidates = replace(plain, series=replace(series, baseline=baseline))
-        outcomes = _outcomes(candidates, alpha, executor)
-        links = [link for outcome in outcomes.values() for link in outcome.tested]
+        if (adjusted := with_baseline(series, plain.inputs, plain.latent)) is not series:
+            candidates = replace(plain, series=adjusted)
         if readings is not table and plain.inputs:  # an input may mark the shutdowns
             plain = replace(plain, series=Series.of(table))
-        links = _with_absorbed(links, candidates, plain, alpha, executor)
-        residuals = {site: outcome.residuals for site, outcome in outcomes.items()}
-        p_values = guarded_p_values(candidates.series, links, residuals)
-        p_values /= [link.weight for link in links]
-        reach, passing = _passing(candidates, links, p_values, alpha)
+        search = _search(candidates, plain, alpha, executor)
+        if oscillation := _oscillation(search):
+            richer = _search(replace(candidates, oscillation=oscillation), plain, alpha, executor)
+            if _is_better(richer, search, alpha, executor):
+                search, allowed_for = richer, ["a shared oscillation", *allowed_for]
+        candidates, outcomes, links, p_values, reach, passing = search
         effects = _effects(list(compress(links, passing)), p_values[passing], seed)
         in_turn = moving_in_turn(candidates.series, links, first_level(_pairs(candidates), alpha))
     adjustments = [term.name for term in candidates.series.baseline.terms] + allowed_for
@@ -120,13 +122,84 @@ def rough_links(
     return outcomes, list(compress(links, _passing(candidates, links, p_values, settings.ALPHA)[1]))
 
 
-def _readings(table: Coded) -> tuple[Coded, list[str]]:
+class _Search(NamedTuple):
+    candidates: Candidates
+    outcomes: dict[int, TargetRegression]
+    links: list[Tested]
+    p_values: np.ndarray
+    reach: int
+    passing: np.ndarray
+
+
+def _search(candidates: Candidates, plain: Candidates, alpha: float, executor: Any) -> _Search:
+    outcomes = _outcomes(candidates, alpha, executor)
+    links = [link for outcome in outcomes.values() for link in outcome.tested]
+    links = _with_absorbed(links, candidates, plain, alpha, executor)
+    residuals = {site: outcome.residuals for site, outcome in outcomes.items()}
+    p_values = guarded_p_values(candidates, links, residuals)
+    p_values /= [link.weight for link in links]
+    reach, passing = _passing(candidates, links, p_values, alpha)
+    return _Search(candidates, outcomes, links, p_values, reach, passing)
+
+
+def _oscillation(search: _Search) -> Oscillation | None:
+    """One that could have made a knot of links. Other tables do not pay for the search."""
+    between = [link.parent.source in search.outcomes for link in search.links]
+    pairs = {link.ends for link in compress(search.links, between)}
+    sites = sorted({site for pair in pairs for site in pair})
+    listed = {
+        link.ends for link in compress(search.links, search.passing & np.array(between, bool))
+    }
+    knotted = len(pairs) >= len(sites) and len(listed) >= settings.FEWEST_OSCILLATING
+    return find_oscillation(search.candidates.series, sites) if knotted else None
+
+
+def _is_better(richer: _Search, search: _Search, alpha: float, executor: Any) -> bool:
+    """Whether the oscillation explains the table more cheaply than links do."""
+    cost, candidates = _cost(richer.candidates, richer.outcomes), search.candidates
+    if cost >= _cost(candidates, search.outcomes):
+        return False
+    # Links that ring by themselves fit badly once the baseline has taken that for a cycle.
+    bare = replace(candidates, series=replace(candidates.series, baseline=Baseline()))
+    has_terms = candidates.series.baseline.terms
+    return not has_terms or cost < _cost(bare, _outcomes(bare, alpha, executor))
+
+
+def _cost(candidates: Candidates, outcomes: Mapping[int, TargetRegression]) -> float:
+    """Akaike's criterion, with a higher price for links, since they were picked from many."""
+    cycle, codings = candidates.oscillation, candidates.series.codings
+    shared, cost = (len(cycle.past), 2.0 * cycle.parameters) if cycle else (0, 0.0)
+    for site, outcome in outcomes.items():
+        residuals = outcome.residuals[: codings[site].leading]
+        squares = np.square(residuals).sum(1, np.float64) + 1e-30
+        cost += np.count_nonzero(residuals[0]) * np.log(squares).sum()
+        cost += 2 * shared * len(residuals) + settings.LINK_PENALTY * len(outcome.tested)
+    return cost
+
+
+def _readings(table: Coded, knowledge: Knowledge, executor: Any) -> tuple[Coded, list[str]]:
     """The table with holes in the cells that say nothing of their site, and what those were."""
     shut, names = shutdowns(table)
     table = _with_holes(table, shut)
+    if (dropouts := _dropouts(table, knowledge, executor)).any():
+        table = _with_holes(table, dropouts)
+        names.append("zeros far from a site's other numbers")
     if (stale := stale_cells(table)).any():
         names.append("values filled in between readings")
     return _with_holes(table, stale), names
+
+
+def _dropouts(table: Coded, knowledge: Knowledge, executor: Any) -> np.ndarray:
+    """Stray zeros that neither lead nor follow anything, as those of a pump that is off would."""
+    if (zeros := stray_zeros(table)).any():
+        series = Series.of(with_zeros_alone(table, zeros))
+        free = knowledge._replace(required=np.zeros_like(knowledge.required))
+        plain = Candidates(series, free, _horizon(series), True)
+        candidates = replace(plain, series=with_baseline(series, plain.inputs, {}))
+        search = _search(candidates, plain, settings.ALPHA, executor)
+        ends = [end for link in compress(search.links, search.passing) for end in link.ends]
+        zeros[np.isin(np.arange(len(zeros)), ends)] = False
+    return zeros
 
 
 def _with_holes(table: Coded, cells: np.ndarray) -> Coded:

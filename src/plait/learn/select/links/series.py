@@ -1,16 +1,17 @@
 """A table as the link test reads it: standardised columns, less the baseline that they share."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from plait.data.coded import Coded
 from plait.learn import settings
-from plait.learn.regression.baseline import Baseline, select_baseline
+from plait.learn.regression.baseline import DRIFT, JUMPS, Baseline, select_baseline
 from plait.learn.regression.cycles import find_period, finest_period
 from plait.learn.regression.screening import Stepwise, principal_axes
+from plait.learn.select.links.jumps import shared_jumps
 from plait.model.history import MEMORY, History
 from plait.model.schema import Schema
 from plait.model.site import apply_cuts
@@ -125,14 +126,67 @@ class Series:
     def columns(self, source: int) -> np.ndarray:
         return self.values[self.starts[source] : self.starts[source + 1]]
 
+    @cached_property
+    def bends(self) -> np.ndarray:
+        """`(sources, rows)`: how far each number is from its mean, less the usual; else 0."""
+        bends = np.zeros(self.known.shape, self.values.dtype)
+        for source, coding in enumerate(self.codings):
+            if coding.numeric and coding.width:
+                known, sizes = self.known[source], np.abs(self.columns(source)[0])
+                bends[source] = (sizes - sizes.mean(where=known)) * known
+        return bends
+
     def prewhitened(self, values: np.ndarray, persistence: float) -> np.ndarray:
         """Values less that share of their last ones; 0 at a sequence's start."""
         earlier = self.table.lagged(values, 1)
         return (values - values.dtype.type(persistence) * earlier) * (self.table.positions > 0)
 
 
-def shared_baseline(plain: Series, given: list[int], latent: Mapping[int, np.ndarray]) -> Baseline:
-    """What the sites share beyond the `given` sources and the hidden sites."""
+def with_baseline(plain: Series, given: list[int], latent: Mapping[int, np.ndarray]) -> Series:
+    """Less what the sites share beyond the `given` sources and the hidden sites."""
+    coded = plain.table.table
+    if not (baseline := _shared_baseline(plain, given, latent, coded.starts)).terms:
+        return plain
+    series = replace(plain, baseline=baseline)
+    if latent or not len(jumps := _jumps(series, given)):
+        return series
+    broken = replace(plain, table=_in_sequences(plain.table, np.union1d(coded.starts, jumps)))
+    baseline = _shared_baseline(broken, given, latent, coded.starts)
+    needed = any(JUMPS in term.name for term in baseline.terms)
+    return replace(broken, baseline=baseline) if needed else series
+
+
+def _in_sequences(table: History, starts: np.ndarray) -> History:
+    assert isinstance(table.table, Coded)
+    return History(replace(table.table, starts=starts))
+
+
+def _jumps(series: Series, given: list[int]) -> np.ndarray:
+    """The rows at which levels jump, if the baseline has taken them for drift."""
+    table, terms = series.table, series.baseline.terms
+    steady = tuple(term for term in terms if DRIFT not in term.name)
+    known = series.known & table.lagged(series.known, 1)
+    sites = [
+        site
+        for site in range(len(table.table.schema.sites))
+        if site not in given and series.codings[site].numeric and series.codings[site].width
+        if known[site].mean() > settings.FEWEST_PAIRS
+    ]
+    if len(steady) == len(terms) or len(sites) < 2:
+        return np.zeros(0, np.int64)
+    values = Baseline(steady).removed(series.scores[series.starts[sites]]).astype(np.float64)
+    # The last reading stands in a hole, so that a jump within one shows at its end.
+    for row, seen in zip(values, series.known[sites], strict=True):
+        row[:] = np.nan_to_num(row[np.maximum.accumulate(seen * np.arange(len(row)))])
+    persistence = series.persistence[sites]
+    news = values - persistence[:, None] * table.lagged(values, 1)
+    return shared_jumps(news, persistence, series.known[sites] & (table.positions > 0))
+
+
+def _shared_baseline(
+    plain: Series, given: list[int], latent: Mapping[int, np.ndarray], starts: np.ndarray
+) -> Baseline:
+    """The `starts` are those of the sequences before any was cut at a jump."""
     table, blocks, sites = plain.table, [], []
     for site in range(len(table.table.schema.sites)):
         if site in given or not plain.codings[site].width:
@@ -153,10 +207,11 @@ def shared_baseline(plain: Series, given: list[int], latent: Mapping[int, np.nda
     lags = settings.OWN_LAGS if plain.steps >= settings.CLOSEST_KNOTS else 1
     windows = np.stack([table.lagged(values, lag) for lag in range(lags + 1)], 1)
     windows[:-1] *= plain.known[sites][:, None]
-    periods = _periods(table, windows[:, 0] - windows[:, 1])
+    whole = table if len(starts) == len(coded.starts) else _in_sequences(table, starts)
+    periods = _periods(whole, windows[:, 0] - windows[:, 1])
     spacings = np.where(plain.polled, 1 / plain.known.mean(1).clip(1 / settings.HORIZON), 1)[sites]
     owners, spacings = np.array([*sites, -1]), np.r_[spacings, spacings.max()]
-    return select_baseline(windows, owners, spacings, coded.starts, coded.times, periods)
+    return select_baseline(windows, owners, spacings, starts, coded.times, periods, coded.starts)
 
 
 def _periods(table: History, changes: np.ndarray) -> list[float]:

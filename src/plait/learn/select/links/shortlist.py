@@ -16,14 +16,15 @@ from plait.arrays import logs
 from plait.learn import settings
 from plait.learn.regression.screening import Stepwise, lagged_products, normal_score
 from plait.learn.select.knowledge import Knowledge
+from plait.learn.select.links.oscillation import Oscillation
 from plait.learn.select.links.series import Series
 from plait.model.features import Age, FadingMemory, Feature
 from plait.ragged import starts_of
 
 # What is tested: a source's first column on the target's first, if they are amounts; a slow
-# number's last change likewise; or all columns on all.
-View = Literal["amount", "change", "whole"]
-_VIEWS: tuple[View, ...] = ("amount", "change", "whole")
+# number's last change likewise; all columns on all; or a number and its distance from its mean.
+View = Literal["amount", "change", "whole", "bend"]
+_VIEWS: tuple[View, ...] = ("amount", "change", "whole", "bend")
 _POOL = 24  # candidates that one scan hands to stepwise regression
 _SCANS = 3
 _MOST_PARENTS = 24
@@ -35,7 +36,8 @@ class Parent(NamedTuple):
     view: View = "whole"
 
 
-Regressor = Parent | tuple[Feature, ...]  # features are of the target's own past
+# Features are of the target's own past.
+Regressor = Parent | tuple[Feature, ...] | Literal["oscillation"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +50,7 @@ class Candidates:
     chooses_lags: bool
     # Of each hidden site at the step before, as each target sees it: (targets, statuses, rows).
     latent: Mapping[int, np.ndarray] = field(default_factory=dict)
+    oscillation: Oscillation | None = None
 
     @cached_property
     def given(self) -> list[Parent]:
@@ -109,11 +112,22 @@ class Candidates:
         ordered, numeric, wide = np.array([(c.ordered, c.numeric, c.width > 1) for c in codings]).T
         return ordered, ordered & wide, numeric & (self.series.persistence > settings.SLOW)
 
+    @cached_property
+    def bendable(self) -> np.ndarray:
+        """A mask of the numbers whose columns cannot already follow a U, as an input's can."""
+        series, mask = self.series, self.lagged & self.series.bends.any(1)
+        for source in np.flatnonzero(mask).tolist():
+            columns, bend = series.columns(source), series.bends[source]
+            followed = (np.square(columns @ bend) / (np.vecdot(columns, columns) + 1e-30)).sum()
+            mask[source] = followed < settings.BEND_FOLLOWED * (bend @ bend)
+        return mask
+
     def view_weights(self, target: int) -> np.ndarray:
         """`(views, sources)`: each view's share of a link's test."""
         _, wide, slow = self._sources
         linear = wide | wide[target]
-        weights = np.array([linear, slow, np.where(linear, settings.NONLINEAR_WEIGHT, 1)], float)
+        whole = np.where(linear, settings.NONLINEAR_WEIGHT, 1)
+        weights = np.array([linear, slow, whole, settings.BEND_WEIGHT * self.bendable], float)
         return weights / weights.sum(0)
 
     def weight(self, parent: Parent, target: int) -> float:
@@ -135,11 +149,16 @@ class Candidates:
         series, source = self.series, parent.source
         if parent.view == "change":
             return series.prewhitened(series.columns(source)[:1], series.persistence[source])
+        if parent.view == "bend":
+            return np.vstack([series.columns(source)[0], series.bends[source]])
         linear = parent.view == "amount" and series.codings[source].ordered
         return series.columns(source)[: 1 if linear else None]
 
     def values(self, regressor: Regressor, target: int, rows: np.ndarray) -> np.ndarray:
         series = self.series
+        if isinstance(regressor, str):
+            assert self.oscillation is not None
+            return self.oscillation.past.take(rows, 1)
         if not isinstance(regressor, Parent):
             history = series.table if isinstance(regressor[0], Age) else series.anomalies
             values = np.vstack([feature.values(history) for feature in regressor])
@@ -147,7 +166,8 @@ class Candidates:
         if regressor.source in self.latent:
             shares = series.baseline.removed(self.latent[regressor.source][target, 1:])
             return shares.take(rows, 1).astype(series.values.dtype, copy=False)
-        return self.unlagged(regressor).take(self.earlier(rows, regressor.lag), 1)
+        is_held = regressor == (target, 1, "bend")  # its line, as the target's last step
+        return self.unlagged(regressor)[int(is_held) :].take(self.earlier(rows, regressor.lag), 1)
 
     def holes(self, regressor: Regressor, rows: np.ndarray) -> np.ndarray:
         """A mask of the rows in which it is to be imputed. One that is never seen cannot be."""
@@ -165,7 +185,8 @@ class Candidates:
 
     def forced(self, target: int) -> list[Regressor]:
         given = [parent for parent in self.given if self.knowledge.allowed[target, parent.source]]
-        return [Parent(target, 1), *given]
+        shared: list[Regressor] = [] if self.oscillation is None else ["oscillation"]
+        return [Parent(target, 1), *given, *shared]
 
     def memories(self, target: int) -> list[Regressor]:
         """The target's own older steps, its fading means, and the age of its visit."""
@@ -289,6 +310,7 @@ def _scan(growing: list[Shortlist], reach: int, level: float) -> list[list[Paren
         )
 
     levels, steps = squares(series.values), squares(np.vstack([series.values[:0], *changes]))
+    bends = squares(series.bends[candidates.bendable])
     firsts, widths = series.starts[sources], np.diff(series.starts)[sources]
     places = np.arange(widths.max(initial=0))[:, None]
     ordered = np.array([series.codings[source].ordered for source in sources.tolist()], bool)
@@ -312,6 +334,10 @@ def _scan(growing: list[Shortlist], reach: int, level: float) -> list[list[Paren
         scores[1][:, slow] = normal_score(steps[:, top : top + linear].sum(1) / rows, linear)
         whole = by_source(levels[:, top : top + height].sum(1))
         scores[2][:, sources] = normal_score(whole / rows, widths * height)
+        bent = normal_score(bends[:, top : top + linear].sum(1) / rows, linear)
+        # Only where a line or the cuts show less, as they do of a U.
+        others = scores.max(0)[:, candidates.bendable]
+        scores[3][:, candidates.bendable] = bent * (bent > others)
         pools.append(_pool(shortlist, np.square(np.maximum(scores, 0)) / 2, level))
     return pools
 
@@ -330,8 +356,12 @@ def _pool(shortlist: Shortlist, evidence: np.ndarray, level: float) -> list[Pare
     promising = margins > -settings.SCAN_SLACK
     if sources.sum() <= _POOL:
         promising[:, 0] |= priors[:, 0] > -np.inf
+    promising[_VIEWS.index("bend")] &= (margins > 0)[_VIEWS.index("bend")]
     best = np.flatnonzero(promising)
     best = best[np.argsort(-margins.flat[best], kind="stable")[:_POOL]]
     places = zip(*(axis.tolist() for axis in np.unravel_index(best, margins.shape)), strict=True)
     pool = [Parent(source, lag + 1, _VIEWS[view]) for view, lag, source in places]
+    own = Parent(target, 1, "bend")  # for which a site that resembles the target could stand in
+    if candidates.bendable[target] and own not in held and any(p.view == "bend" for p in pool):
+        pool.append(own)
     return pool if set(pool) - set(shortlist.tried) else []

@@ -38,13 +38,19 @@ def shutdowns(table: Coded) -> tuple[np.ndarray, list[str]]:
             continue
         if not _is_foretold(codes[sites], rows, follows):
             cells[rest.sites] |= rest.shown & rows
-            who = "all" if len(rest.sites) == len(sites) else len(rest.sites)
-            names.append(f"the steps at which {who} sites are {rest.name}")
+            names.append(f"steps at which {_who(rest, rows, known, len(sites))} are {rest.name}")
     # Sites that nearly always agree share all their statuses so.
     shut = cells.any(1)
     if cells.sum() > settings.SHUTDOWN_SHARE * known[shut].sum():
         return np.zeros_like(known), []
     return cells, names
+
+
+def _who(rest: _Rest, rows: np.ndarray, known: np.ndarray, sites: int) -> str:
+    late = (known[rest.sites] & ~rest.shown)[:, rows].any()
+    if len(rest.sites) == sites:
+        return "nearly all sites" if late else "all sites"
+    return f"{'up to ' * bool(late)}{len(rest.sites)} sites"
 
 
 def _rests(table: Coded, sites: np.ndarray) -> Iterator[_Rest]:
@@ -66,10 +72,12 @@ def _rests(table: Coded, sites: np.ndarray) -> Iterator[_Rest]:
     counts = np.bincount(kinds, (codes >= 0).all(0))
     second, first = np.sort(np.r_[0, counts])[-2:]
     if first >= max(settings.FEWEST_ROWS, settings.SHUTDOWN_EXCESS * second):
-        yield _Rest("at rest", sites, values == values[:, examples[[counts.argmax()]]])
+        yield _Rest(
+            "in their commonest pattern", sites, values == values[:, examples[[counts.argmax()]]]
+        )
     idle = {at: low for at in np.flatnonzero(is_cut) if (low := _idling(values[at])) is not None}
     if len(idle) > 1:
-        yield _Rest("idle", sites[list(idle)], np.array(list(idle.values())))
+        yield _Rest("near their lowest", sites[list(idle)], np.array(list(idle.values())))
 
 
 def _idling(numbers: np.ndarray) -> np.ndarray | None:

@@ -14,6 +14,8 @@ from plait.learn.regression.cycles import find_echo
 from plait.learn.regression.false_discovery import discoveries, sound_discoveries
 from plait.learn.regression.score_test import WeightedLeastSquares, serial_effect
 from plait.learn.regression.screening import Stepwise, lagged_products
+from plait.learn.select.links.oscillation import find_oscillation
+from plait.learn.select.links.series import Series, with_baseline
 from plait.learn.select.links.shutdowns import shutdowns
 from plait.learn.select.links.stale import stale_cells
 from plait.learn.select.links.strength import strength_of
@@ -186,3 +188,9 @@ def test_an_echo_is_a_pulse_that_recurs_and_not_a_pair_of_bursts(seed):
     assert find_echo(news + 5 * due) == 450
     assert find_echo(news + 5 * due * (np.arange(2000) < 900)) is None
     assert find_echo(news * (np.arange(2000) % 4 == 0)) is None
+
+
+def test_what_drift_leaves_of_random_walks_is_no_oscillation():
+    for rng in map(np.random.default_rng, range(6)):
+        plain = Series.of(tabulate(NUISANCES["random_walks"](rng, False), None, None))
+        assert find_oscillation(with_baseline(plain, [], {}), list(range(8))) is None

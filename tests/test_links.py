@@ -9,6 +9,7 @@ from nuisances import (
     TRUE,
     a_faint_cause_of_a_few,
     coins,
+    delayed,
     followers,
     numbers,
     polled,
@@ -17,6 +18,7 @@ from nuisances import (
     spells,
     statuses,
     sticky,
+    swinging,
 )
 from planted import plant, uneven
 
@@ -154,6 +156,14 @@ def test_what_sites_share_without_dates_makes_no_links(name, note):
     fits = [plait.fit(NUISANCES[name](np.random.default_rng(seed), True)) for seed in range(4)]
     assert all(pairs(fit) >= TRUE and note in " ".join(fit.notes) for fit in fits)
     assert sum(len(pairs(fit) - TRUE) for fit in fits) <= 1
+
+
+def test_the_skirts_of_a_broad_oscillation_make_no_links():
+    false = 0
+    for rng in map(np.random.default_rng, range(20, 24)):
+        cause = 2 * delayed(rng, swinging(rng, 3000, 12, 0.93), 4)
+        false += len(linked_pairs(followers(rng.normal(size=(3000, 8)), False) + cause))
+    assert false <= 2
 
 
 @pytest.mark.parametrize(("sites", "pull", "steps"), [(3, 0.62, 500), (5, 0.5, 2000)])

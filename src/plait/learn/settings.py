@@ -288,11 +288,11 @@ BLOCK_STEPS = 100
 
 # The autocorrelation half a period on, with its sign turned. Taking drift out gives up to 0.2.
 OSCILLATION = 0.25
-FEWEST_OSCILLATING = 3  # links; two sites that swing in turn are best read as a loop
+FEWEST_OSCILLATING = 3  # sites, and links; two that swing in turn are best read as a loop
 OSCILLATING_SHARE = 0.05  # of a site's variance; with less, a cycle gives it no link
-# Of the poles of the filter that takes the cycle out. Nearer 1 it leaves the cycle's skirts, and
-# nearer 0 it leaves too little of a link between slow numbers.
-NOTCH_RADIUS = 0.5
+# The poles of ever wider notches. A wide one leaves little of a link between slow numbers, so the
+# first is used that leaves the median pair a lead of under so many standard errors.
+NOTCH_RADII, NOTCH_LEFTOVER = (0.6, 0.3, 0.0), 2.0
 # The χ² that a link must bring to a table's fit: about what it takes to be listed.
 LINK_PENALTY = 12.0
 

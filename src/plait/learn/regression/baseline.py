@@ -40,6 +40,12 @@ class Baseline:
         """The part of the rows' degrees of freedom that it takes."""
         return sum(_dof(term) / term.basis.shape[0] for term in self.terms)
 
+    @property
+    def drift_spacing(self) -> float:
+        """The steps between the knots of its drift."""
+        spacings = (term.basis.shape[0] / _dof(term) for term in self.terms if DRIFT in term.name)
+        return min(spacings, default=np.inf)
+
     def removed(self, values: np.ndarray) -> np.ndarray:
         """`(columns, rows)` values with NaN in holes, less their least-squares baselines."""
         known = ~np.isnan(values)

@@ -157,7 +157,7 @@ def guarded_p_values(
             variance = 1 / (link.statistic + 1e-9) + (reach * error) ** 2
             scores.append((1 - reach * abs(ratio)) / np.sqrt(variance))
         p_values[at] = max(link.p_value, chdtrc(link.direction.size, max(scores) ** 2))
-    notched = candidates.oscillation.notched if candidates.oscillation else {}
+    cycle = candidates.oscillation
     for at, link in enumerate(links):
         if link.parent.view == "bend":  # a number's residuals do not show its bend's footprint
             lead = _lead(
@@ -166,9 +166,11 @@ def guarded_p_values(
             p_values[at] = max(
                 link.p_value, chdtrc(link.direction.size, max(lead.score(0), 0) ** 2)
             )
-        elif set(link.ends) <= notched.keys() and at in footprints:
-            lead = _lead(series, link, notched[link.ends[0]], notched[link.target], whiten=False)
+        elif cycle and set(link.ends) <= cycle.notched.keys():
+            (a, b), notched = link.ends, cycle.notched
+            lead = _lead(series, link, notched[a], notched[b], whiten=False)
             margin = settings.NEGLIGIBLE_LEAD * abs(footprints[at].correlation)
+            margin = max(margin, np.sqrt(cycle.leftovers[a] * cycle.leftovers[b]))
             score = max(lead.score(margin), 0)
             p_values[at] = max(link.p_value, chdtrc(link.direction.size, score**2))
     strongest = {links[at].ends: at for at in sorted(polled, key=lambda at: links[at].statistic)}

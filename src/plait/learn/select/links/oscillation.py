@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.signal import lfilter
+from scipy.special import chdtri
 
 from plait.learn import settings
 from plait.learn.regression.cycles import wandering_period
 from plait.learn.regression.missing import conditional_means
-from plait.learn.regression.screening import Stepwise, principal_axes
+from plait.learn.regression.screening import Stepwise, lagged_products, principal_axes
 from plait.learn.select.links.series import Series
 
 
@@ -21,10 +22,11 @@ class Oscillation(NamedTuple):
     past: np.ndarray  # (columns, rows) regressors that foretell it
     parameters: int  # that were fitted to make those
     notched: dict[int, np.ndarray]  # the columns of each site that has it, less its frequencies
+    leftovers: dict[int, float]  # the lead, as a correlation, that it still gives such a site
 
 
 def find_oscillation(series: Series, sites: Sequence[int]) -> Oscillation | None:
-    """That of these sites' first two principal components, if either oscillates."""
+    """That of these sorted sites' first two principal components, if either oscillates."""
     blocks = [series.columns(site) for site in sites]
     owners = np.repeat(sites, [len(block) for block in blocks])
     leading = np.concatenate(
@@ -33,7 +35,12 @@ def find_oscillation(series: Series, sites: Sequence[int]) -> Oscillation | None
     values = np.vstack(blocks)
     values /= (spreads := values.std(1, keepdims=True) + 1e-30)
     variances, axes = principal_axes(values[leading], 2)
-    if (period := wandering_period(axes.T @ values[leading], int(series.steps))) is None:
+    period = wandering_period(axes.T @ values[leading], int(series.steps))
+    # Slow numbers less their drift swing too, at periods of over its knots' spacing.
+    if period is None or period > series.baseline.drift_spacing:
+        return None
+    members = np.unique(owners[leading][np.square(axes) @ variances > settings.OSCILLATING_SHARE])
+    if len(members) < settings.FEWEST_OSCILLATING:
         return None
     if (missing := ~series.known[owners]).any():
         values = conditional_means(values, missing)
@@ -46,6 +53,26 @@ def find_oscillation(series: Series, sites: Sequence[int]) -> Oscillation | None
     forecasts = components - fit.residuals()
     past = np.vstack([*steps[:2], forecasts, series.table.lagged(forecasts, 1)])
     zeros = np.array([1, -2 * np.cos(2 * np.pi / period), 1])
-    notched = lfilter(zeros, zeros * settings.NOTCH_RADIUS ** np.arange(3), values * spreads)
-    members = owners[leading][np.square(axes) @ variances > settings.OSCILLATING_SHARE]
-    return Oscillation(past, 4 * reach, {s: notched[owners == s] for s in members.tolist()})
+    for radius in settings.NOTCH_RADII:
+        notched = lfilter(zeros, zeros * radius ** np.arange(3), values * spreads)
+        leftovers = _usual_leads(
+            series, notched[owners.searchsorted(members)] * series.known[members]
+        )
+        if np.median(leftovers) < settings.NOTCH_LEFTOVER * series.table.rows**-0.5:
+            break
+    by_site = {site: notched[owners == site] for site in members.tolist()}
+    return Oscillation(past, 4 * reach, by_site, dict(zip(by_site, leftovers, strict=True)))
+
+
+def _usual_leads(series: Series, values: np.ndarray) -> list[float]:
+    """Each site's largest lead or lag, beyond chance, with its median partner.
+
+    Links join few of the pairs, and a broad cycle's skirts join nearly all.
+    """
+    values = values / np.linalg.norm(values, axis=1, keepdims=True)
+    lags = range(1, settings.HORIZON + 1)
+    products = lagged_products(values, values, lags, series.table.positions)
+    squares = np.square(products - products.swapaxes(1, 2))[:, ~np.eye(len(values), dtype=bool)]
+    chance = np.median(squares) / chdtri(1, 0.5) * chdtri(1, 1 - 0.5 ** (1 / len(lags)))
+    usual = np.median(squares.max(0).reshape(len(values), -1), 1)
+    return np.sqrt(np.maximum(usual - chance, 0)).tolist()

@@ -65,14 +65,14 @@ def find_oscillation(series: Series, sites: Sequence[int]) -> Oscillation | None
 
 
 def _usual_leads(series: Series, values: np.ndarray) -> list[float]:
-    """Each site's largest lead or lag, beyond chance, with its median partner.
+    """Each site's largest lead or lag, beyond chance, with a usual partner.
 
     Links join few of the pairs, and a broad cycle's skirts join nearly all.
     """
     values = values / np.linalg.norm(values, axis=1, keepdims=True)
-    lags = range(1, settings.HORIZON + 1)
+    lags, share = range(1, settings.HORIZON + 1), settings.USUAL_PARTNER
     products = lagged_products(values, values, lags, series.table.positions)
     squares = np.square(products - products.swapaxes(1, 2))[:, ~np.eye(len(values), dtype=bool)]
-    chance = np.median(squares) / chdtri(1, 0.5) * chdtri(1, 1 - 0.5 ** (1 / len(lags)))
-    usual = np.median(squares.max(0).reshape(len(values), -1), 1)
+    chance = np.median(squares) / chdtri(1, 0.5) * chdtri(1, 1 - share ** (1 / len(lags)))
+    usual = np.quantile(squares.max(0).reshape(len(values), -1), share, 1, method="lower")
     return np.sqrt(np.maximum(usual - chance, 0)).tolist()

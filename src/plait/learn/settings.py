@@ -293,8 +293,8 @@ OSCILLATING_SHARE = 0.05  # of a site's variance; with less, a cycle gives it no
 # The poles of ever wider notches. A wide one leaves little of a link between slow numbers, so the
 # first is used that leaves most pairs a lead of under so many standard errors.
 NOTCH_RADII, NOTCH_LEFTOVER = (0.6, 0.3, 0.0), 2.0
-# The quantile of a site's leads that is the cycle's: above the partners in phase with it, which have
-# none, and below its own links.
+# The quantile of a site's leads that is the cycle's: above the partners in phase with it, which
+# have none, and below its own links.
 USUAL_PARTNER = 0.7
 # The χ² that a link must bring to a table's fit: about what it takes to be listed.
 LINK_PENALTY = 12.0

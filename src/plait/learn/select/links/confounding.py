@@ -330,8 +330,9 @@ def _footprint(direction: np.ndarray, source: np.ndarray, target: np.ndarray) ->
     if (steps := np.count_nonzero(shared)) < settings.FEWEST_ROWS:
         return _Footprint(0.0, np.inf, 0.0)
     pulls, target = _pulls(direction, source) * shared, target * shared
-    terms, covariance = (pulls * target).sum(0), target @ target.T / np.float32(steps)
-    information = float(((covariance @ pulls) * pulls).sum()) + 1e-30
+    # In double precision, since the pulls on a near copy are huge and nearly cancel.
+    terms, target = (pulls * target).sum(0), target.astype(np.float64)
+    information = max(float(np.vdot(target @ target.T @ pulls, pulls)) / steps, 1e-30)
     error = np.sqrt(max(terms @ terms, information)) / information
     total = float(terms.sum())
     return _Footprint(total / information, error, total / np.sqrt(information * steps))

@@ -467,3 +467,14 @@ def test_a_link_shows_though_most_rows_are_absent(rng):
     fit = plait.fit(table)
     assert pairs(fit) == TRUE
     assert fit.together.empty
+
+
+def test_an_oscillation_among_many_sites_makes_no_links():
+    rng = np.random.default_rng(5)
+    phase = np.cumsum(rng.normal(2 * np.pi / 12, 0.15, 2000))
+    table = 1.5 * np.cos(phase[:, None] + rng.uniform(0, 2 * np.pi, 24))
+    table += rng.normal(size=table.shape)
+    table[1:, 1] += 0.5 * table[:-1, 0]
+    fit = plait.fit(table)
+    assert any("a shared oscillation" in note for note in fit.notes)
+    assert (0, 1) in zip(fit.links.source, fit.links.target, strict=True) and len(fit.links) <= 2

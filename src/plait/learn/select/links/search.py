@@ -32,6 +32,7 @@ from plait.threads import serial_blas
 
 _CHUNKS = 32  # pieces of work, while that leaves each between these numbers of targets
 _CHUNK_SIZES = 6, 32
+_SAMPLED = 6  # sites, on which an oscillation is tried first
 _SCAN_OPERATIONS = 3e10  # for all the lags that plait tries unasked
 _ABSORBED = 0.1  # of an input's variance; if the baseline leaves less, the input is the baseline
 
@@ -99,7 +100,7 @@ def find_links(
         if readings is not table and plain.inputs:  # an input may mark the shutdowns
             plain = replace(plain, series=Series.of(table))
         search = _search(candidates, plain, alpha, executor)
-        if oscillation := _oscillation(search):
+        if (oscillation := _oscillation(search)) and _promises(oscillation, search, alpha):
             richer = _search(replace(candidates, oscillation=oscillation), plain, alpha, executor)
             if _is_better(richer, search, alpha, executor):
                 search, allowed_for = richer, ["a shared oscillation", *allowed_for]
@@ -152,6 +153,17 @@ def _oscillation(search: _Search) -> Oscillation | None:
     }
     knotted = len(pairs) >= len(sites) and len(listed) >= settings.FEWEST_OSCILLATING
     return find_oscillation(search.candidates.series, sites) if knotted else None
+
+
+def _promises(oscillation: Oscillation, search: _Search, alpha: float) -> bool:
+    """In a wide table, whether it helps a sample of its own sites, even at no price."""
+    sites = [site for site in oscillation.notched if site in search.outcomes]
+    if len(search.outcomes) < 3 * _SAMPLED or not sites:
+        return True
+    sites, plain = sites[:: -(-len(sites) // _SAMPLED)], search.candidates
+    richer = replace(plain, oscillation=oscillation._replace(parameters=0))
+    tried = dict(zip(sites, _chunk(richer, _level(plain, alpha), sites), strict=True))
+    return _cost(richer, tried) < _cost(plain, {site: search.outcomes[site] for site in sites})
 
 
 def _is_better(richer: _Search, search: _Search, alpha: float, executor: Any) -> bool:
@@ -249,12 +261,16 @@ def _pairs(candidates: Candidates) -> int:
     return max(int(allowed[np.ix_(targets, sources)].sum() - allowed[targets, targets].sum()), 1)
 
 
+def _level(candidates: Candidates, alpha: float) -> float:
+    """The p-value that a link needs to stay in its target's regression."""
+    return alpha / 2 * min(settings.DENSEST * len(candidates.targets) / _pairs(candidates), 1)
+
+
 def _outcomes(candidates: Candidates, alpha: float, executor: Any) -> dict[int, TargetRegression]:
-    targets, pairs = candidates.targets, _pairs(candidates)
+    targets = candidates.targets
     size = int(np.clip(len(targets) // _CHUNKS, *_CHUNK_SIZES))
     chunks = [targets[first : first + size] for first in range(0, len(targets), size)]
-    level = alpha / 2 * min(settings.DENSEST * len(targets) / pairs, 1)
-    work = partial(_chunk, candidates, level)
+    work = partial(_chunk, candidates, _level(candidates, alpha))
     outcomes = [
         outcome for chunk in spread(work, chunks, executor, "Finding links") for outcome in chunk
     ]

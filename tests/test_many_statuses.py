@@ -87,3 +87,12 @@ def test_a_regression_stays_exact_once_copies_of_a_wide_group_have_left_it():
         fit.toggle(slot)
     plain.toggle(1)
     np.testing.assert_allclose(fit.swept, plain.swept, atol=1e-8)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_link_to_an_exact_copy_is_found_with_no_rounding_error():
+    rng = np.random.default_rng(5)
+    numbers = rng.integers(40, size=400)
+    echo = pd.Series(np.roll(numbers, 1)).map("s{}".format).mask(rng.random(400) < 0.65)
+    links = plait.fit(pd.DataFrame({"number": numbers * 1.0, "echo": echo})).links
+    assert links[["source", "target", "lag"]].to_numpy().tolist() == [["number", "echo", 1]]

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from plait.learn.regression.ridge import inverse_root
+from plait.learn.regression.ridge import inverse_root, with_ridge
 from plait.ragged import starts_of
 
 _RIDGE = 100  # roundings of each column's own square
@@ -37,10 +37,10 @@ class Stepwise:
         self.starts = starts_of(self.widths)
         self._spans = [slice(*ends) for ends in pairwise(self.starts.tolist())]
         self.outcomes = slice(int(self.starts[-1]), len(self.values))
-        self.swept = (self.values @ self.values.T).astype(np.float64)
+        gram = (self.values @ self.values.T).astype(np.float64)
         ridge = _RIDGE * max(np.finfo(self.values.dtype).eps, 1e-11)
-        self.swept.ravel()[:: len(self.swept) + 1] += ridge * self.swept.diagonal() + 1e-6
-        self._gram = self.swept.copy()
+        self._gram = with_ridge(gram, ridge * gram.diagonal() + 1e-6)
+        self.swept = self._gram.copy()
         self.entered = np.zeros(len(groups), bool)
         self._statistics: np.ndarray | None = None
 

@@ -13,6 +13,7 @@ import numpy as np
 from plait.learn import settings
 from plait.learn.regression.multinomial import Multinomial, MultinomialFit
 from plait.learn.regression.ridge import evidence_variances, posterior_root
+from plait.ragged import owners, starts_of
 
 
 class Prior:
@@ -22,7 +23,7 @@ class Prior:
         places = {kind: at for at, kind in enumerate(dict.fromkeys(kinds))}
         self._kinds = np.array([places[kind] for kind in kinds], np.int64)
         self._guesses = np.array([settings.PRIOR_VARIANCES[kind] for kind in kinds], float)
-        self._owners = np.arange(len(widths)).repeat(widths)
+        self._owners = owners(starts_of(widths))
         self.variances = self._guesses
 
     @property

@@ -6,6 +6,7 @@ import numpy as np
 
 from plait.model.features import AnyFeature
 from plait.model.offsets import Linear
+from plait.ragged import owners, starts_of
 
 GOLDEN = (5**0.5 - 1) / 2  # its multiples are spread evenly, and fall in with no cycle
 _SAMPLE = 600  # rows, which give a variance to within a tenth
@@ -22,7 +23,7 @@ def linear_of(
     if len(rows) > _SAMPLE:
         rows = rows[(np.arange(_SAMPLE) * GOLDEN % 1 * len(rows)).astype(int)]
     blocks = [values(feature).take(rows, 1) for feature in weights]
-    sample, owner = np.concatenate(blocks), np.arange(len(blocks)).repeat(list(map(len, blocks)))
+    sample, owner = np.concatenate(blocks), owners(starts_of(list(map(len, blocks))))
     means = sample.sum(1) / max(len(rows), 1)
     sample -= means[:, None]
     shares = (sample @ sample.T) * (stacked.T @ stacked) * (owner[:, None] == owner)

@@ -47,7 +47,7 @@ class SiteLearner(PlainLearner):
         status, or with time.
         """
         left = Residuals.of(self.counts, self.plain.probabilities, self.fresh, lenient=True)
-        robust = Residuals.of(self.counts, self.plain.probabilities, self.fresh)
+        robust = self._left = Residuals.of(self.counts, self.plain.probabilities, self.fresh)
         wave = np.cos(np.linspace(0, np.pi, len(self.fresh), dtype=np.float32))
         return [left, *map(robust.times, (2 * self.values(Lag(self.site))[0], wave))]
 
@@ -64,8 +64,7 @@ class SiteLearner(PlainLearner):
         if offers.hidden or self.fresh.sum() < FEWEST_ROWS:
             return
         if not self.by_numbers:
-            left = Residuals.of(self.counts, self.plain.probabilities, self.fresh)
-            self._turning += offers.bending(self.site, left, self.fresh.sum())
+            self._turning += offers.bending(self.site, self._left, self.fresh.sum())
         if self.numbers and self.by_numbers:
             margins = self.numbers.regression.margins(history, self.site, self.numbers.expected)
             margins, drafted = margins.take(offers.rows, 1), self._beside_numbers()

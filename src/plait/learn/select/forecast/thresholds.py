@@ -28,7 +28,7 @@ def find_thresholds(
     if not (lines := [(f, at, numbers) for f in features for at, numbers in enumerate(values(f))]):
         return []
     table, size = offers.history.table, len(residuals.values)
-    least += settings.THRESHOLD_NATS + np.log(max(len(lines), 1))
+    least += settings.THRESHOLD_NATS + np.log(len(lines))
     free = 1 if size == 2 else size  # of two statuses, each mirrors the other
     both = np.concatenate([part[:free] for part in residuals])
 

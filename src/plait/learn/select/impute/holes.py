@@ -97,6 +97,13 @@ class Holes:
         """`(2, cells)` steps to the edges: infinite where the sequence has none."""
         return np.where(self.edges < 0, np.inf, np.abs(self.edges - self.rows))
 
+    def sums_by(self, key: np.ndarray, lines: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`(lines, folds, keys)` sums over the practice cells, and each cell's flat place there."""
+        folds, keys = len(self.bounds), key.max() + 1
+        places = self.folds * keys + key
+        sums = [np.bincount(places[self.practice], line, folds * keys) for line in lines]
+        return np.reshape(sums, (len(lines), folds, keys)), places
+
     def redundancy(self, errors: np.ndarray) -> float:
         """How many practice cells make one independent error: their autocorrelation time.
 

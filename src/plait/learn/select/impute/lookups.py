@@ -34,16 +34,14 @@ def lookup_expert(
 
     The bins are by the key that does best on held-out folds.
     """
-    practice, folds = holes.practice, len(holes.bounds)
+    practice = holes.practice
     expected = np.exp(logs[:, practice])
     best, most, lines = None, 0.0, np.concatenate([counts, expected], dtype=np.float64)
     # Of many statuses, a bin may rule most out, or merely favour one. Laplace's prior suits that.
     priors = [_PRIOR_CELLS / len(counts), *[1.0] * (len(counts) > MOST_STATUSES)]
     for key in keys:
-        bins = key.max() + 1
-        cells = holes.folds * bins + key
-        tables = np.array([np.bincount(cells[practice], line, folds * bins) for line in lines])
-        tables = tables.reshape(2, len(counts), folds, bins)
+        tables, cells = holes.sums_by(key, lines)
+        tables = tables.reshape(2, len(counts), *tables.shape[1:])
         others = tables.sum(2, keepdims=True) - tables
         for prior in priors:
             seen, due = others + prior

@@ -1,7 +1,6 @@
 """The distribution of a missing number: its median, its scale and its shape."""
 
 from dataclasses import dataclass
-from math import prod
 
 import numpy as np
 
@@ -169,10 +168,9 @@ def _corrections(
 
 def _means_by(key: np.ndarray, errors: np.ndarray, holes: Holes) -> np.ndarray:
     """`(1, cells)`: the mean of the other folds' errors at cells with the same key."""
-    shape, practice = (len(holes.bounds), key.max() + 1), holes.practice
-    cells = holes.folds * shape[1] + key
-    tables = (np.bincount(cells[practice], x, prod(shape)) for x in (errors[practice], None))
-    sums, counts = (table.sum(0) - table for table in (t.reshape(shape) for t in tables))
+    errors = errors[holes.practice]
+    tables, cells = holes.sums_by(key, np.array([errors, np.ones(len(errors))]))
+    sums, counts = tables.sum(1, keepdims=True) - tables
     return (sums / (counts + 0.1)).take(cells)[None]
 
 

@@ -10,7 +10,7 @@ from plait.learn.regression.ridge import inverse_root, with_ridge
 from plait.learn.regression.screening import normal_score
 from plait.learn.select.impute.scores import MOST_STATUSES
 from plait.model.history import History, contrasts
-from plait.ragged import starts_of
+from plait.ragged import pieces, starts_of
 
 _MOST = 4  # that a column reads
 _ROWS, _CELLS = (1000, 10_000), 3_000_000  # that are read
@@ -35,11 +35,9 @@ class Partners:
         self._reach = max(min(settings.HORIZON, longest), 1)
         width = max(int(np.sqrt(_WORK / len(sites) / (2 * self._reach + 1))), _CURVES)
         rows = int(np.clip(_CELLS // len(sites), *_ROWS))
-        self._blocks = [_surprises(history, site, width, rows) for site in sites]
-        self._lines, self._widths = (
-            np.concatenate(self._blocks),
-            np.array([*map(len, self._blocks)]),
-        )
+        blocks = [_surprises(history, site, width, rows) for site in sites]
+        self._lines, self._widths = np.concatenate(blocks), np.array(list(map(len, blocks)))
+        self._blocks = pieces(self._lines, starts_of(self._widths))
         self._labelled = np.array([not history.has_numbers(site) for site in sites])
         seen = np.array([np.count_nonzero(np.bincount(history.codes(s) + 1)[1:]) for s in sites])
         self._lumped = self._labelled & (seen > MOST_STATUSES)

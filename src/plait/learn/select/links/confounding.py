@@ -156,23 +156,20 @@ def guarded_p_values(
         if at not in suppressors:
             variance = 1 / (link.statistic + 1e-9) + (reach * error) ** 2
             scores.append((1 - reach * abs(ratio)) / np.sqrt(variance))
-        p_values[at] = max(link.p_value, chdtrc(link.direction.size, max(scores) ** 2))
+        p_values[at] = _also_passing(link, max(scores))
     cycle = candidates.oscillation
     for at, link in enumerate(links):
         if link.parent.view == "bend":  # a number's residuals do not show its bend's footprint
             lead = _lead(
                 series, link, candidates.unlagged(link.parent), series.columns(link.target)
             )
-            p_values[at] = max(
-                link.p_value, chdtrc(link.direction.size, max(lead.score(0), 0) ** 2)
-            )
+            p_values[at] = _also_passing(link, lead.score(0))
         elif cycle and set(link.ends) <= cycle.notched.keys():
             (a, b), notched = link.ends, cycle.notched
             lead = _lead(series, link, notched[a], notched[b], whiten=False)
             margin = settings.NEGLIGIBLE_LEAD * abs(footprints[at].correlation)
             margin = max(margin, np.sqrt(cycle.leftovers[a] * cycle.leftovers[b]))
-            score = max(lead.score(margin), 0)
-            p_values[at] = max(link.p_value, chdtrc(link.direction.size, score**2))
+            p_values[at] = _also_passing(link, lead.score(margin))
     strongest = {links[at].ends: at for at in sorted(polled, key=lambda at: links[at].statistic)}
     for at in leading({at: polled[at] for at in set(with_footprint) & set(strongest.values())}):
         p_values[at] = links[at].p_value
@@ -180,6 +177,11 @@ def guarded_p_values(
         if series.polled[list(links[at].ends)].any():  # unread steps spread one lag over several
             p_values[at] = 1
     return p_values
+
+
+def _also_passing(link: Tested, score: float) -> float:
+    """The link's p-value, if it must pass a further test that has this normal score."""
+    return max(link.p_value, chdtrc(link.direction.size, max(score, 0) ** 2))
 
 
 def _is_straight(link: Tested, residuals: Container[int]) -> bool:

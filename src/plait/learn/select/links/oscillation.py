@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.signal import lfilter
 from scipy.special import chdtri
 
 from plait.learn import settings
@@ -42,6 +41,8 @@ def find_oscillation(series: Series, sites: Sequence[int]) -> Oscillation | None
     members = np.unique(owners[leading][np.square(axes) @ variances > settings.OSCILLATING_SHARE])
     if len(members) < settings.FEWEST_OSCILLATING:
         return None
+    from scipy.signal import lfilter  # which takes a quarter of a second, and few tables need it
+
     if (missing := ~series.known[owners]).any():
         values = conditional_means(values, missing)
     components = (axes.T @ values[leading]).astype(values.dtype)

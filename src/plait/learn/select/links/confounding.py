@@ -117,14 +117,8 @@ def _common_factors(series: Series, residuals: Mapping[int, np.ndarray]) -> _Fac
 def guarded_p_values(
     candidates: Candidates, links: Sequence[Tested], residuals: Mapping[int, np.ndarray]
 ) -> np.ndarray:
-    """Each link's p-value. With a footprint, it must also exceed it or be asymmetric in time."""
+    """Each link's p-value, after the further tests that a possible common cause calls for."""
     series = candidates.series
-
-    @cache
-    def whole_lead(at: int) -> _Lead:
-        return _lead(series, links[at], *map(series.columns, links[at].ends))
-
-    p_values = np.array([link.p_value for link in links])
     footprints = {
         at: _footprint(link.direction, residuals[link.parent.source], residuals[link.target])
         for at, link in enumerate(links)
@@ -133,12 +127,35 @@ def guarded_p_values(
     polled = {
         at: PolledLink(series, links[at]) for at in footprints if is_polled(series, links[at])
     }
+    in_turn = _read_in_turn(polled, footprints)
+    doubted = _footprint_guard(series, links, residuals, footprints, in_turn)
+    guarded = (  # a later guard overrules an earlier one
+        doubted
+        | _bend_guard(candidates, links)
+        | _oscillation_guard(candidates, links, footprints)
+        | _polling_guard(series, polled, set(doubted))
+    )
+    return np.array([guarded.get(at, link.p_value) for at, link in enumerate(links)])
+
+
+def _footprint_guard(
+    series: Series,
+    links: Sequence[Tested],
+    residuals: Mapping[int, np.ndarray],
+    footprints: Mapping[int, _Footprint],
+    in_turn: set[int],
+) -> dict[int, float]:
+    """A link with a footprint must also exceed it, or be asymmetric in time."""
+
+    @cache
+    def whole_lead(at: int) -> _Lead:
+        return _lead(series, links[at], *map(series.columns, links[at].ends))
+
     chance = np.array([2 * ndtr(-abs(ratio) / error) for ratio, error, _ in footprints.values()])
     present = discoveries(chance, len(chance), settings.FOOTPRINT_RATE, dependent=False)
     factors = _common_factors(series, residuals) if footprints else None
     suppressors = _suppressors(links, residuals)
-    doubted = suppressors | _faintly_confounded(series, links, residuals, whole_lead)
-    doubted |= _read_in_turn(polled, footprints)
+    doubted = suppressors | in_turn | _faintly_confounded(series, links, residuals, whole_lead)
     with_footprint = [
         at
         for at, confounded in zip(footprints, present, strict=True)
@@ -146,6 +163,7 @@ def guarded_p_values(
     ]
     specific = _specific_leads(series, [links[at] for at in with_footprint], factors)
     statistics = {(*link.ends, link.parent.lag): link.statistic for link in links}
+    p_values = {}
     for at, (lead, leak) in zip(with_footprint, specific, strict=True):
         link, (ratio, error, correlation) = links[at], footprints[at]
         reach, margin = settings.FOOTPRINT_REACH, settings.NEGLIGIBLE_LEAD * abs(correlation)
@@ -157,26 +175,46 @@ def guarded_p_values(
             variance = 1 / (link.statistic + 1e-9) + (reach * error) ** 2
             scores.append((1 - reach * abs(ratio)) / np.sqrt(variance))
         p_values[at] = _also_passing(link, max(scores))
-    cycle = candidates.oscillation
+    return p_values
+
+
+def _bend_guard(candidates: Candidates, links: Sequence[Tested]) -> dict[int, float]:
+    """A number's residuals do not show its bend's footprint, so a bend must always lead."""
+    series, p_values = candidates.series, {}
     for at, link in enumerate(links):
-        if link.parent.view == "bend":  # a number's residuals do not show its bend's footprint
-            lead = _lead(
-                series, link, candidates.unlagged(link.parent), series.columns(link.target)
-            )
-            p_values[at] = _also_passing(link, lead.score(0))
-        elif cycle and set(link.ends) <= cycle.notched.keys():
-            (a, b), notched = link.ends, cycle.notched
-            lead = _lead(series, link, notched[a], notched[b], whiten=False)
-            margin = settings.NEGLIGIBLE_LEAD * abs(footprints[at].correlation)
+        if link.parent.view == "bend":
+            ends = candidates.unlagged(link.parent), series.columns(link.target)
+            p_values[at] = _also_passing(link, _lead(series, link, *ends).score(0))
+    return p_values
+
+
+def _oscillation_guard(
+    candidates: Candidates, links: Sequence[Tested], footprints: Mapping[int, _Footprint]
+) -> dict[int, float]:
+    """Between sites that share an oscillation, a link must lead at the other frequencies."""
+    cycle, p_values = candidates.oscillation, {}
+    for at, footprint in footprints.items():
+        a, b = (link := links[at]).ends
+        if cycle and a in cycle.notched and b in cycle.notched:
+            lead = _lead(candidates.series, link, cycle.notched[a], cycle.notched[b], whiten=False)
+            margin = settings.NEGLIGIBLE_LEAD * abs(footprint.correlation)
             margin = max(margin, np.sqrt(cycle.leftovers[a] * cycle.leftovers[b]))
             p_values[at] = _also_passing(link, lead.score(margin))
-    strongest = {links[at].ends: at for at in sorted(polled, key=lambda at: links[at].statistic)}
-    for at in leading({at: polled[at] for at in set(with_footprint) & set(strongest.values())}):
-        p_values[at] = links[at].p_value
-    for at in polled.keys() - strongest.values():
-        if series.polled[list(links[at].ends)].any():  # unread steps spread one lag over several
-            p_values[at] = 1
     return p_values
+
+
+def _polling_guard(
+    series: Series, polled: Mapping[int, PolledLink], doubted: set[int]
+) -> dict[int, float]:
+    """A pair of sparse readings keeps its strongest lag, which is cleared if it plainly leads."""
+    rising = sorted(polled, key=lambda at: polled[at].link.statistic)
+    strongest = set({polled[at].link.ends: at for at in rising}.values())
+    cleared = leading({at: polled[at] for at in doubted & strongest})
+    # Unread steps spread one lag over several.
+    echoes = [
+        at for at in set(polled) - strongest if series.polled[list(polled[at].link.ends)].any()
+    ]
+    return {at: polled[at].link.p_value for at in cleared} | dict.fromkeys(echoes, 1.0)
 
 
 def _also_passing(link: Tested, score: float) -> float:

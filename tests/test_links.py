@@ -203,14 +203,50 @@ def test_sites_that_are_all_busy_at_once_are_not_said_to_rest(rng):
 @pytest.mark.parametrize(
     "effect", [lambda x, noise: x**2 + noise, lambda x, _: np.where(abs(x) < 0.7, "in", "out")]
 )
-def test_a_u_shaped_effect_is_listed_with_the_strength_that_the_cuts_express(rng, effect):
+def test_a_u_shaped_effect_is_measured_on_ranges_that_show_it(rng, effect, tmp_path):
     table = pd.DataFrame(rng.normal(size=(1500, 4)), columns=list("xyuv"))
     table["y"] = effect(np.roll(table.x, 1), table.y)
-    (halves,) = plait.fit(table).links.itertuples()
+    (halves,) = (fit := plait.fit(table)).links.itertuples()
     (thirds,) = plait.fit(table, cuts={"x": [-0.7, 0.7]}).links.itertuples()
     assert halves[1:4] == thirds[1:4] == ("x", "y", 1)
     assert halves.p_value < 1e-10
-    assert halves.strength < 0.1 and thirds.strength > 0.3
+    # Without those cuts, a step is read as the V that is nearest to it.
+    assert 0.3 < halves.strength < thirds.strength + 0.05
+    low, middle, high = fit.effects()[1::2].itertuples()
+    assert " to " in middle.source_status and middle.high < 0 < min(low.low, high.low)
+    assert any(f"After x is {row.source_status}," in fit.finding()[1] for row in (low, high))
+    assert fit.link_model["y"].rule.links["x"][0] < 0.1  # all that its halves show
+    plait.write_report(fit, table, tmp_path / "report.html")
+
+
+def test_a_u_about_a_shared_cycle_keeps_its_strength(rng):
+    table = pd.DataFrame(rng.normal(size=(2400, 4)), columns=list("xyuv"))
+    table["y"] += np.roll(table.x, 1) ** 2
+    (plain,) = plait.fit(table).links.itertuples()
+    table[["x", "u", "v"]] += 3 * np.sin(np.arange(2400) * np.pi / 12)[:, None]
+    (seasonal,) = plait.fit(table).links.itertuples()
+    assert seasonal.strength == pytest.approx(plain.strength, abs=0.05)
+
+
+@pytest.mark.parametrize("noise", [0, 0.1])
+def test_a_cut_that_only_parts_shut_from_running_leaves_a_link_its_strength(rng, noise):
+    table, closed = levels(rng), np.convolve(rng.random(2000) < 0.03, np.ones(12))[:2000] > 0
+    fit = plait.fit(table.mask(np.tile(closed, (8, 1)).T, rng.normal(0, noise, table.shape)))
+    assert fit.model["a"].cuts[0] < table.a.min()
+    found, truth = (
+        one.links.query("lag == 1").set_index(["source", "target"]).strength.to_dict()
+        for one in (fit, plait.fit(table))
+    )
+    assert found == pytest.approx(truth, abs=0.04) and min(truth.values()) > 0.1
+    (status,) = set(fit.effects().query("target == 'b'").target_status[1::2])
+    assert float(status.removeprefix("above ")) == pytest.approx(table.b.median(), abs=0.1)
+    assert np.isfinite(fit.link_model.log_likelihood(table))
+
+
+def test_a_rare_status_that_was_asked_for_is_still_measured_beside_a_shutdown(rng):
+    table = levels(rng)
+    fit = plait.fit(shut(rng, table, 0), cuts=float(table.b.quantile(0.95)))
+    assert set(fit.effects().target_status) == {0, 1}
 
 
 def volatile(rng):

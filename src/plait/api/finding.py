@@ -27,7 +27,7 @@ _CALENDAR_UNITS = {
 class Direction(NamedTuple):
     """A link's plainest effect: after this status of the source, that of the target changes."""
 
-    source_status: int | None  # None if what acts is a number's change
+    source_status: int | None  # None if the effect is not between two of the table's statuses
     target_status: int
     when: str
     then: str

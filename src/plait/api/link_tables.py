@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
+from plait.api.finding import range_names
 from plait.learn.select.links.confounding import CorrelatedPair
 from plait.learn.select.links.search import Link
 from plait.learn.select.links.strength import Effect
@@ -31,7 +32,11 @@ def effect_table(
     """The strongest link first."""
     rows = []
     for link in sorted(effects, key=lambda link: -link.strength):
-        effect, sources, targets = effects[link], statuses(link.source), statuses(link.target)
+        effect = effects[link]
+        sources, targets = (
+            statuses(end) if cuts is None else range_names(cuts)
+            for end, cuts in zip(link[:2], effect.cuts, strict=True)
+        )
         margins = NORMAL_95 * effect.error * np.array([[[0]], [[-1]], [[1]]])
         values = np.clip(effect.change + margins, -1, 1)
         source, target = names[link.source], names[link.target]

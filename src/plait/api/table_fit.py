@@ -52,7 +52,10 @@ class TableFit(Fit[Network]):
 
     @cached_property
     def link_model(self) -> Network:
-        """The influence model whose links are `links`, with exactly their strengths."""
+        """The influence model whose links are `links`, with exactly their strengths.
+
+        A link that is measured on ranges of its own has only the part that the statuses show.
+        """
         table = self._learner.completed
         sites = link_sites(table, self._learner.found, self._names)
         schema = self._learner.sources.table.schema
@@ -90,10 +93,10 @@ class TableFit(Fit[Network]):
     def _directions(self) -> list[finding.Direction]:
         directions = []
         for link in self._ordered:
-            a, b, change = self._plainest(link)
-            names = self._status_name(link.source, a), self._status_name(link.target, b)
-            direction = finding.Direction(a, b, *names, change)
-            if self._learner.found.effects[link].of_change:
+            (a, b, change), effect = self._plainest(link), self._learner.found.effects[link]
+            when, then = map(self._status_name, link[:2], (a, b), effect.cuts)
+            direction = finding.Direction(None if effect.on_statuses else a, b, when, then, change)
+            if effect.of_change:
                 direction = direction._replace(
                     source_status=None, when="rising" if a else "falling"
                 )
@@ -105,7 +108,9 @@ class TableFit(Fit[Network]):
         found = self._learner.found
         effect, target = found.effects[link], found.codings[link.target]
         news = np.abs(effect.change) * np.sqrt(effect.shares) * (1 - effect.shares)
-        news *= (1 - target.shares[:, None]) * np.where(effect.change > 0, 1.05, 1)
+        news *= np.where(effect.change > 0, 1.05, 1)
+        if effect.cuts[1] is None:
+            news *= 1 - target.shares[:, None]
         # Of numbers, people speak of the high ones.
         news[-1] *= 1 + 3 * target.numeric
         news[:, -1] *= 1 + 3 * (
@@ -136,11 +141,12 @@ class TableFit(Fit[Network]):
             return sources.latent[self._names[source]]
         return sources.table.schema.statuses[source]
 
-    def _status_name(self, source: int, status: int) -> str:
+    def _status_name(self, source: int, status: int, cuts: np.ndarray | None) -> str:
         sources = self._learner.sources
-        cuts = sources.table.schema.cuts.get(source)
-        if source in sources.numbers:
+        if cuts is None and source in sources.numbers:
             cuts = self._learner.found.codings[source].cuts
+        elif cuts is None:
+            cuts = sources.table.schema.cuts.get(source)
         return (
             f"“{self._statuses(source)[status]}”"
             if cuts is None

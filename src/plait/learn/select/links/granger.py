@@ -10,6 +10,7 @@ from plait.learn import settings
 from plait.learn.regression.missing import conditional_means
 from plait.learn.regression.score_test import Score, WeightedLeastSquares, serial_effect
 from plait.learn.regression.screening import Stepwise
+from plait.learn.select.links.series import Coding, Series, by_status
 from plait.learn.select.links.shortlist import Parent, Shortlist, log_p_values
 from plait.learn.select.links.strength import LinkEstimate
 from plait.ragged import owners
@@ -31,6 +32,7 @@ class Tested:
     # (source's columns, target's columns): the coefficients, over the residuals' covariance
     direction: np.ndarray
     estimate: LinkEstimate
+    spreads: np.ndarray  # the part of each source column's range over which it was measured
 
     @property
     def ends(self) -> tuple[int, int]:
@@ -81,7 +83,7 @@ def tested(shortlist: Shortlist, level: float) -> TargetRegression:
         statistic, p_value = tests.get(slot) or regression.test(slot)
         if p_value <= levels[slot] or is_required(slot):
             weight = candidates.weight(links[slot], target)
-            measures = regression.direction(slot), regression.estimate(slot)
+            measures = regression.direction(slot), *regression.estimate(slot)
             found.append(Tested(links[slot], target, statistic, p_value, weight, *measures))
     return TargetRegression(found, regression.innovations())
 
@@ -263,23 +265,21 @@ class _Regression:
         outcomes = coefficients.shape[1]
         return np.linalg.solve(self.fit.noise()[:outcomes, :outcomes], coefficients.T).T
 
-    def estimate(self, slot: int) -> LinkEstimate:
+    def estimate(self, slot: int) -> tuple[LinkEstimate, np.ndarray]:
+        """It, and the `Tested.spreads`."""
         parent, coefficients = self.regressors[slot], self.coefficients(slot).copy()
         assert isinstance(parent, Parent)
         (width, outcomes), scale = coefficients.shape, np.sqrt(self.inflation[slot])
+        # Of a required link that the baseline has absorbed, the data can measure nothing.
+        spreads = np.full(width, float(not self._is_in_baseline(slot, parent)))
         if parent.source in self.candidates.latent:
             shares = self.candidates.latent[parent.source][self.target].mean(1, np.float64)
-            means, scale = np.eye(len(shares))[:, 1:], scale * settings.LATENT_WIDENING
+            means, scale = np.eye(len(shares))[:, 1:] * spreads, scale * settings.LATENT_WIDENING
         else:
             source = self.series.codings[parent.source]
-            shares, means = source.shares, source.means[:, :width].copy()
             if source.numeric:  # a slope holds over the range that it was measured in
-                means[:, 0] *= min(self.fit.values[self.fit.starts[slot]].std(), 1)
-            if parent.view == "bend":
-                bends = source.indicators @ self.series.bends[parent.source]
-                means = np.c_[means[:, 0], bends / (source.indicators.sum(1) + 1e-30)]
-        if self._is_in_baseline(slot, parent):  # a required link, which the data cannot measure
-            means = np.zeros_like(means)
+                spreads[0] *= min(self.fit.values[self.fit.starts[slot]].std(), 1)
+            shares, means = source.shares, source_means(self.series, parent, source, spreads)
         if self._weighs and outcomes == self.coding.width:
             places = self._efficient.places(self._columns(slot))
             coefficients += self._efficient.step[places].reshape(width, outcomes)
@@ -289,9 +289,8 @@ class _Regression:
             covariances = [-self.fit.swept[span, span], self.fit.noise()[:outcomes, :outcomes]]
         first, *others = map(np.linalg.cholesky, covariances)
         loadings = self.coding.loadings[:, :outcomes]
-        return LinkEstimate(
-            coefficients, (scale * first, *others), means, shares, loadings, parent.view == "change"
-        )
+        roots, of_change = (scale * first, *others), parent.view == "change"
+        return LinkEstimate(coefficients, roots, means, shares, loadings, of_change), spreads
 
     def _columns(self, slot: int) -> np.ndarray:
         """A regressor's places among the columns that are in."""
@@ -303,6 +302,18 @@ class _Regression:
         return self._in_time(self.residuals * self.follows if enough else self.residuals).astype(
             "f4"
         )
+
+
+def source_means(series: Series, parent: Parent, coding: Coding, spreads: np.ndarray) -> np.ndarray:
+    """`(statuses, columns)`: the mean of what a link reads, in each of its source's statuses."""
+    if parent.view != "bend":
+        return coding.means[:, : len(spreads)] * spreads
+    # Rank for rank, since a number that follows the season is high or low for its season.
+    known = series.known[parent.source]
+    order = np.argsort(series.columns(parent.source)[0, known])
+    bends = series.bends[parent.source, known][None, order]
+    means, _ = by_status(bends, np.sort(coding.codes[known]), len(coding.shares))
+    return np.c_[coding.means[:, 0], means] * spreads
 
 
 def _imputed(shortlist: Shortlist) -> list[np.ndarray]:

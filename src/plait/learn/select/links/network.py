@@ -39,7 +39,9 @@ def link_sites(table: Coded, found: TestedLinks, names: list[Hashable]) -> dict[
         inputs[names[source]] = Site(input_statuses(size), Input(coding.shares), cuts=coding.cuts)
     links: dict[Hashable, dict[Link, Effect]] = {name: {} for name in table.schema.sites}
     for link, effect in found.effects.items():
-        links[names[link.target]][link] = effect
+        shown = effect.on_statuses or effect
+        share = min(shown.strength.strength / (effect.strength.strength or 1), 1)
+        links[names[link.target]][link._replace(strength=share * link.strength)] = shown
     rules = {
         site: _rule(history, site, links[name], beliefs, names)
         for name, site in places.items()

@@ -23,6 +23,7 @@ from plait.learn.select.links.confounding import (
 from plait.learn.select.links.dropouts import stray_zeros, with_zeros_alone
 from plait.learn.select.links.granger import TargetRegression, Tested, tested
 from plait.learn.select.links.oscillation import Oscillation, find_oscillation
+from plait.learn.select.links.ranges import measured, working_codings
 from plait.learn.select.links.series import Coding, Series, with_baseline
 from plait.learn.select.links.shortlist import Candidates, shortlists
 from plait.learn.select.links.shutdowns import shutdowns
@@ -105,9 +106,10 @@ def find_links(
             if _is_better(richer, search, alpha, executor):
                 search, allowed_for = richer, ["a shared oscillation", *allowed_for]
         candidates, outcomes, links, p_values, reach, passing = search
-        effects = _effects(list(compress(links, passing)), p_values[passing], seed)
-        in_turn = moving_in_turn(candidates.series, links, first_level(_pairs(candidates), alpha))
-    adjustments = [term.name for term in candidates.series.baseline.terms] + allowed_for
+        found, series = list(compress(links, passing)), candidates.series
+        effects = _effects(found, p_values[passing], table, series, seed)
+        in_turn = moving_in_turn(series, links, first_level(_pairs(candidates), alpha))
+    adjustments = [term.name for term in series.baseline.terms] + allowed_for
     return TestedLinks(
         series.codings, outcomes, effects, adjustments, horizon, reach, alpha, in_turn
     )
@@ -306,9 +308,14 @@ def _passing(
     return reach, passing
 
 
-def _effects(links: list[Tested], p_values: np.ndarray, seed: int) -> dict[Link, Effect]:
+def _effects(
+    links: list[Tested], p_values: np.ndarray, table: Coded, series: Series, seed: int
+) -> dict[Link, Effect]:
+    working = working_codings(table, series)
     effects = [
-        link.estimate.effect(np.random.default_rng([seed, link.target, *link.parent[:2]]))
+        measured(
+            link, series, working, np.random.default_rng([seed, link.target, *link.parent[:2]])
+        )
         for link in links
     ]
     targets = np.array([link.target for link in links], np.int64)

@@ -263,13 +263,17 @@ def _coded(table: History, source: int) -> tuple[Coding, np.ndarray]:
     known = codes >= 0
     columns = shapes if amounts is None else np.vstack([amounts, shapes])
     columns = _orthonormal(columns if known.all() else columns[:, known])
-    counts = np.bincount(codes[known], minlength=size)
-    sums = [np.bincount(codes[known], column, size) for column in columns]
-    means = np.reshape(sums, (-1, size)).T / np.maximum(counts, 1)[:, None]
+    means, shares = by_status(columns, codes[known], size)
     values = np.full((len(columns), table.rows), np.nan, np.float32)
     values[:, known] = columns
-    shares = counts / max(counts.sum(), 1)
     return Coding(codes, means, shares, amounts is not None, numeric, cuts), values
+
+
+def by_status(columns: np.ndarray, codes: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The `(statuses, columns)` means, and each status's share."""
+    counts = np.bincount(codes, minlength=size)
+    sums = np.reshape([np.bincount(codes, column, size) for column in columns], (-1, size))
+    return sums.T / np.maximum(counts, 1)[:, None], counts / max(counts.sum(), 1)
 
 
 def _merged(codes: np.ndarray, grades: np.ndarray) -> np.ndarray:

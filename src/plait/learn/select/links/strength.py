@@ -29,6 +29,9 @@ class Effect(NamedTuple):
     error: np.ndarray  # the standard error of that
     shares: np.ndarray  # of the source's statuses
     of_change: bool  # what acts is a number's last change, and a high status stands for a rise
+    # Of the source and the target, where it is measured on ranges that are not their statuses.
+    cuts: tuple[np.ndarray | None, np.ndarray | None] = None, None
+    on_statuses: "Effect | None" = None  # and what their statuses then show of it
 
 
 class LinkEstimate(NamedTuple):
@@ -42,13 +45,17 @@ class LinkEstimate(NamedTuple):
     loadings: np.ndarray  # (target's statuses, its columns)
     of_change: bool
 
+    @property
+    def cells(self) -> np.ndarray:
+        return self.loadings @ (self.means @ self.coefficients).T
+
     def effect(self, rng: np.random.Generator) -> Effect:
         shape = *self.coefficients.shape, DRAWS
         errors = self.roots[0] @ rng.standard_normal(shape).reshape(len(self.roots[0]), -1)
         errors = errors.reshape(shape)
         errors = self.roots[1] @ errors if len(self.roots) > 1 else errors
         errors = self.means @ (self.loadings @ errors).swapaxes(0, 1)
-        cells, shares = self.loadings @ (self.means @ self.coefficients).T, self.shares
+        cells, shares = self.cells, self.shares
         seen, others = shares > 0, shares[:, None] * (1 - np.eye(len(shares)))
         contrasts = (np.eye(len(shares)) - others / np.maximum(others.sum(0), 1e-12)) * seen
         error = np.sqrt(np.square(contrasts.T @ errors).mean(2))

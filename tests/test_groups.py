@@ -7,6 +7,8 @@ import pytest
 import plait
 from plait import Network, Site, Table
 from plait.cli import run
+from plait.data.coded import Coded
+from plait.learn.em.group_scores import scored_groups
 
 COPY, FLIP = np.array([[0.9, 0.1], [0.1, 0.9]]), np.array([[0.1, 0.9], [0.9, 0.1]])
 SECOND = np.arange(60) % 3 == 0
@@ -104,3 +106,35 @@ def test_a_large_panel_without_groups_is_cut_short_and_says_so(second):
     assert fit.log_likelihood == pytest.approx(fit.model.log_likelihood(data), abs=1e-6)
     if real:  # placing the sure sequences for good has lost nothing
         assert fit.model.fit(data).log_likelihood == pytest.approx(fit.log_likelihood, abs=0.02)
+
+
+def faint_panel(seed, shift, sites=40, count=150, steps=10):
+    """Independent chains, each of which changes its status a little more often in one group."""
+    rng = np.random.default_rng(seed)
+    second = np.arange(count) % 3 == 0
+    changes = 0.4 + shift * second[:, None, None] * rng.choice([-1, 1], sites)
+    moves = (rng.random((count, steps, sites)) < changes) * rng.integers(
+        1, 3, (count, steps, sites)
+    )
+    codes = (moves.cumsum(1) + rng.integers(3, size=(count, 1, sites))) % 3
+    return np.where(rng.random(codes.shape) < 0.2, -1, codes), second
+
+
+def test_groups_that_differ_a_little_in_many_sites_are_found_though_aic_would_not_keep_them():
+    codes, second = faint_panel(0, 0.1)
+    fit = plait.fit([pd.DataFrame(own).add_prefix("s").mask(own < 0) for own in codes], groups=2)
+    assert (fit.groups[1].round() == second).mean() > 0.85
+    assert fit.converged and not any("stopped early" in note for note in fit.notes)
+
+
+@pytest.mark.parametrize(("shift", "count"), [(0, 20), (0, 200), (0.2, 200)])
+def test_the_scores_show_groups_only_where_there_are_some(shift, count):
+    evident = 0
+    for seed in range(10):
+        codes, second = faint_panel(seed, shift, 12, count)
+        table = Coded(np.vstack(codes), np.arange(count + 1) * 10, (), np.zeros((count * 10, 0)))
+        parents = {site: [(site, 1), ((site + 1) % 12, 1)] for site in range(12)}
+        scored = scored_groups(table, parents, 2, np.random.default_rng(0))
+        evident += scored.evident
+        assert not shift or abs((scored.labels == second).mean() - 0.5) > 0.3
+    assert evident == (10 if shift else 0)

@@ -10,9 +10,11 @@ import numpy as np
 
 from plait.data.coded import Coded, coded_for
 from plait.errors import InputError
-from plait.infer.engine import first_beliefs, infer
+from plait.infer.answer import Answer
+from plait.infer.engine import first_beliefs, run
 from plait.learn.em.driver import Effort, Outcome, stepped
 from plait.learn.em.expectation import Expectation
+from plait.learn.em.group_scores import Parents, ScoredGroups, scored_groups
 from plait.learn.em.groups import guessed_groups, summaries
 from plait.learn.em.problem import Problem
 from plait.learn.em.unknowns import Values
@@ -33,6 +35,10 @@ from plait.learn.settings import (
 from plait.model.lower import lower
 from plait.model.rules import Influence, Input, Logistic, Rule, Switch, Table
 from plait.model.site import Site
+from plait.model.spec import Spec
+from plait.plan.blocks import TIME_BUDGET
+from plait.plan.effort import growth
+from plait.plan.planner import make_plan
 from plait.plan.verbs import Verb
 from plait.ragged import owners, runs, starts_of
 
@@ -42,17 +48,20 @@ _BRIEF, _ROUGH, _FULL = (
     Effort(80, 0.01, rough=True),
     Effort(2000, 0.01),
 )
+_QUESTIONS = 6  # a search asks about so many, which share one question's budget
+_KINDS = 4  # of first guess: a large panel tries each once for each further group
 _GLANCE = Effort(2, 0.01)  # which mends most of what drawing the holes has cost
+# Gains then fall by a third at each dear step, so a few thousandths of a nat are left.
+_LAST = Effort(2000, 0.001, rough=True)
 _WORTH = 0.9  # nats for each further parameter: AIC's price, less what a full fit would still gain
 # Placing a sequence for good costs its doubt in nats: little beside what groups must gain; and for
 # the last fit under its tolerance, even for 10,000 sequences.
 _SOME_DOUBT, _NO_DOUBT = 0.01, 1e-6
 _NO_GROUPS = (
-    "The groups gain less than their parameters cost, by AIC, so the fit stopped early. "
+    "The sequences differ no more than chance allows, and the groups gain less than their "
+    "parameters cost, by AIC, so the fit stopped early. "
     "They are faint, or there are none."
 )
-
-Parents = dict[int, list[tuple[int, int]]]  # by site: (source, lag), itself first
 
 
 class GroupLinks(NamedTuple):
@@ -129,8 +138,9 @@ class SequenceMixture:
         else:
             pairs = [link[:3] for link in self._links(self.table).effects]
         problem = self._problem(parents := self._parents(pairs))
-        values, drawn = self._search(problem)
-        labels = _shares(_unravelled(problem, drawn, values, _NO_DOUBT), values).argmax(1)
+        scored = scored_groups(self.table, parents, self.groups, np.random.default_rng(self._seed))
+        values, drawn = self._search(problem, scored)
+        labels = self._joint_logs(problem, values).argmax(1)
         labels = np.argsort(np.argsort(-np.bincount(labels, minlength=self.groups), kind="stable"))[
             labels
         ]
@@ -140,51 +150,73 @@ class SequenceMixture:
             problem = self._problem(supported)
         if drawn is None:
             return problem, problem.solve(_FULL, _given_labels(problem, labels, 10)), links
-        return problem, self._finished(problem, drawn.with_sites(problem.sites), labels), links
+        drawn = drawn.with_sites(problem.sites)
+        return problem, self._finished(problem, drawn, labels, scored.evident), links
 
-    def _finished(self, problem: Problem, drawn: Problem, labels: np.ndarray) -> Outcome:
-        """The fit to what was observed. It is cut short if the groups are not worth their numbers.
+    def _joint_logs(self, problem: Problem, values: Values) -> np.ndarray:
+        """`(sequences, groups)`. A known group ties no holes together, so each has its own pass."""
+        spec, every = problem.unknowns.filled(values), np.ones(self.table.sequences, int)
+        tables = [_labelled(problem.coded, group * every) for group in range(self.groups)]
+        return np.column_stack([_logs(spec, table) for table in tables])
 
-        EM would take hundreds of dear steps to follow noise, and predict no better for them.
+    def _finished(
+        self, problem: Problem, drawn: Problem, labels: np.ndarray, evident: bool
+    ) -> Outcome:
+        """The fit to what was observed. It is cut short if nothing speaks for the groups.
+
+        EM would take hundreds of dear steps to follow noise, and predict worse for them.
         """
         near, unknowns = _from_labels(drawn, _ROUGH, labels).values, problem.unknowns
-        outcome = _unravelled(problem, drawn, near, _SOME_DOUBT).solve(_GLANCE, near)
-        pooled = unknowns.filled(drawn.on(_labelled(drawn.coded, 0 * labels)).solve(_ROUGH).values)
-        alike = _labelled(problem.coded, 0 * labels)
-        gain = outcome.history[-1] - infer(pooled, alike, Verb.LIKELIHOOD).log_likelihood(None)
-        if gain > _WORTH * unknowns.count * (1 - 1 / self.groups):
-            # The draws lean to one group, and only the pairs of observed cells count for it.
-            doubt = _NO_DOUBT ** ((self.table.codes >= 0).mean() ** -2)
-            outcome = _unravelled(problem, drawn, near, doubt).solve(_FULL, outcome.values)
+        logs = self._joint_logs(problem, near)
+        outcome = _placed(problem, logs, _SOME_DOUBT).solve(_GLANCE, near)
+        if evident or self._gain(problem, drawn, outcome) > _WORTH * unknowns.count * (
+            1 - 1 / self.groups
+        ):
+            logs = self._joint_logs(problem, outcome.values)
+            placed = _placed(problem, logs, _NO_DOUBT)
+            if len(make_plan(unknowns.spec, placed.coded, Verb.COUNTS).approximate):
+                placed = _placed(problem, logs, _SOME_DOUBT)
+            outcome = placed.solve(_LAST, outcome.values)
         else:
             outcome = outcome._replace(converged=False)
             self.notes.append(_NO_GROUPS)
         # The last score is left to the model, which knows no sequence's group.
         return outcome._replace(history=outcome.history[:-1], scored=False)
 
-    def _search(self, problem: Problem) -> tuple[Values, Problem | None]:
+    def _gain(self, problem: Problem, drawn: Problem, outcome: Outcome) -> float:
+        """Over a fit with all sequences in one group."""
+        labels = np.zeros(self.table.sequences, int)
+        pooled = drawn.on(_labelled(drawn.coded, labels)).solve(_ROUGH).values
+        alike = _logs(problem.unknowns.filled(pooled), _labelled(problem.coded, labels))
+        return outcome.history[-1] - float(alike.sum())
+
+    def _search(self, problem: Problem, scored: ScoredGroups) -> tuple[Values, Problem | None]:
         """The best of several starts, and the problem without holes that it came from, if any.
 
         Through the group, a hole couples its whole sequence, and an E-step takes thirty times as
-        long. So a large table's holes are drawn: first with no groups, then under those found.
+        long. So a large table's holes are drawn: first under the groups that the scores show, or
+        else with none, and then under those found.
         """
         table, rng, drawn = self.table, np.random.default_rng(self._seed), None
+        large = table.codes.size >= MIXTURE_DRAWN_CELLS
         points = summaries(
             table.starts, np.zeros((table.rows, 0)), list(table.codes.T[self._sites])
         )
-        guesses = [
+        count = min(_KINDS * (self.groups - 1), MIXTURE_STARTS) if large else MIXTURE_STARTS
+        guesses = [scored.labels] + [
             guessed_groups(points, self.groups, start, np.random.default_rng((self._seed, start)))
-            for start in range(MIXTURE_STARTS)
+            for start in range(count)
         ]
-        if table.codes.size >= MIXTURE_DRAWN_CELLS and table.codes.min() < 0:
-            arbitrary = rng.permutation(table.sequences) % self.groups
-            blurred = _given_labels(problem, arbitrary, method="fast")
-            drawn = _completed(problem, blurred, arbitrary, rng)
+        if large and table.codes.min() < 0:
+            labels = (
+                scored.labels if scored.evident else rng.permutation(table.sequences) % self.groups
+            )
+            drawn = _completed(problem, _given_labels(problem, labels, method="fast"), labels, rng)
         tried, executor = drawn or problem, self._executor
         field = spread(partial(_from_labels, tried, _BRIEF), guesses, executor, "trying starts")
-        starts = [outcome.values for outcome in sorted(field, key=_rank)[:3]]
+        starts = [outcome.values for outcome in sorted(field, key=_rank)[: count // _KINDS]]
         best = min(spread(partial(tried.solve, _ROUGH), starts, executor, "refining"), key=_rank)
-        for _ in range(MIXTURE_REDRAWS if drawn else 0):
+        for _ in range(MIXTURE_REDRAWS - scored.evident if drawn else 0):
             below = _shares(tried, best.values).cumsum(1)[:, :-1] < rng.random((table.sequences, 1))
             tried = drawn = _completed(problem, best.values, below.sum(1), rng)
             best = drawn.solve(_ROUGH, best.values)
@@ -266,13 +298,29 @@ def _labelled(coded: Coded, labels: np.ndarray) -> Coded:
     return replace(coded, codes=codes)
 
 
-def _unravelled(problem: Problem, drawn: Problem | None, values: Values, doubt: float) -> Problem:
-    """With each group known that the drawn table leaves in less doubt, so that it ties no holes."""
-    if drawn is None:
-        return problem
-    shares = _shares(drawn, values)
-    sure = np.sort(shares)[:, :-1].sum(1) < doubt
-    return problem.on(_labelled(problem.coded, np.where(sure, shares.argmax(1), -1)))
+def _quickly(
+    spec: Spec, coded: Coded, verb: Verb, rng: np.random.Generator | None = None
+) -> Answer:
+    """For what only guides the fit: exact if that is cheap, and otherwise rough."""
+    plan = make_plan(spec, coded, verb, budget=TIME_BUDGET * growth(coded.codes.size) / _QUESTIONS)
+    return run(
+        make_plan(spec, coded, verb, "fast") if len(plan.approximate) else plan,
+        spec,
+        coded,
+        rng=rng,
+    )
+
+
+def _logs(spec: Spec, coded: Coded) -> np.ndarray:
+    answer = _quickly(spec, coded, Verb.LIKELIHOOD)
+    answer.log_likelihood(None)  # which adds what was deferred
+    return answer.log_likelihoods
+
+
+def _placed(problem: Problem, logs: np.ndarray, doubt: float) -> Problem:
+    """With each group known that is in less doubt, so that it ties no holes."""
+    sure = np.logaddexp.reduce(logs, 1) - logs.max(1) < doubt
+    return problem.on(_labelled(problem.coded, np.where(sure, logs.argmax(1), -1)))
 
 
 def _completed(
@@ -280,7 +328,7 @@ def _completed(
 ) -> Problem:
     """With a draw in each hole, given the groups. Those are then hidden again."""
     spec, known = problem.unknowns.filled(values), _labelled(problem.coded, labels)
-    codes = infer(spec, known, Verb.SAMPLE, rng=rng).paths[0]
+    codes = _quickly(spec, known, Verb.SAMPLE, rng).paths[0]
     codes[:, -1] = -1
     return problem.on(replace(problem.coded, codes=codes))
 

@@ -175,6 +175,21 @@ def test_distant_clusters_are_not_floored():
     assert_allclose(fitted.covariances, [1, 1], atol=0.1)
 
 
+def test_few_rows_with_many_holes_are_fitted_to_the_top_of_a_prior_that_suits_any_scale():
+    rng = np.random.default_rng(0)
+    shapes = np.array([np.cov(rng.normal(size=(20, 60))) * scale for scale in (1, 0.05)])
+    truth = HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], Gaussian(np.zeros((2, 20)), shapes))
+    data, new = (truth.simulate(160, seed).to_numpy() for seed in (0, 1))
+    data = np.where(rng.random(data.shape) < 0.3, np.nan, data)
+    fit = truth.fit(data)
+    plain = truth.fit(data, max_iter=300, tol=None, prior=0.5)
+    assert fit.converged and np.diff(plain.history).min() > -1e-8
+    fitted = fit.model.emission.covariances
+    assert_allclose(fitted, plain.model.emission.covariances, atol=1e-3)
+    assert_allclose(np.einsum("kii->k", fitted), [20, 1], rtol=0.3)
+    assert (truth.log_likelihood(new) - fit.model.log_likelihood(new)) / len(new) < 5
+
+
 def test_few_whole_rows_leave_a_full_covariance_fit_for_new_data():
     rng = np.random.default_rng(0)
     normal = Gaussian([[0.0] * 4, [4.0] * 4], [np.eye(4) + 0.3] * 2)

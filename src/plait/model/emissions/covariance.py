@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,12 @@ from plait.model.emissions.coordinates import POSITIVE, REAL, Estimate, Slope
 FORMS = ("full", "diagonal", "tied", "spherical")  # as `fit_hmm` names them
 CONSTRAINTS = FORMS[2:]
 _FLATTEST = 1e-10  # the least ratio between the variances of a covariance's axes
+# Whole rows for each state and dimension. With these, a state of a fifth of the usual share still
+# has more rows than a plane can pass through.
+_WHOLE_ROWS = 5
+# Each hole in a row lets a plane tilt once more. Held-out likelihood still rises at this strength
+# for factors, bands and random covariances, and more would blur a true constraint among columns.
+_ROWS_PER_HOLE = 6
 _LARGEST = 1e100
 _NORMAL_FLOOR = 4e-6  # the variance floor of standard normal data
 
@@ -126,6 +133,52 @@ class Spread:
             return covariances / self._floor
         root = np.sqrt(self._floor)
         return covariances / (root * root[:, None])
+
+
+class ImaginedRows(NamedTuple):
+    """A prior for full covariances: rows of independent dimensions, in each state.
+
+    The `fixed` ones have these `variances`. The `own` ones have the state's variance of each
+    dimension given the others, so they shrink its partial correlations and suit any scale.
+    """
+
+    variances: np.ndarray
+    fixed: float
+    own: float
+
+    @property
+    def count(self) -> float:
+        return self.fixed + self.own
+
+    def log_prior(self, precisions: np.ndarray, log_dets: np.ndarray) -> float:
+        diagonals = variances_of(precisions)
+        fixed = (np.log(self.variances) + 1 - diagonals * self.variances).sum()
+        own = -np.log(diagonals).sum()
+        return float(self.fixed * fixed + self.own * own - self.count * log_dets.sum()) / 2
+
+    def added(
+        self, scatter: np.ndarray, totals: np.ndarray, precisions: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The mean squared residuals and the `(states, 1)` weights, with these rows among them."""
+        squares = self.fixed * self.variances + self.own / variances_of(precisions)
+        cases = totals + self.count
+        diagonal = (squares / cases)[..., None] * np.eye(len(self.variances))
+        return scatter * (totals / cases)[..., None] + diagonal, cases
+
+
+def imagined_rows(values: np.ndarray, states: int, prior: float) -> ImaginedRows | None:
+    """The prior, if holes leave too few whole rows to do without.
+
+    A plane through a state's few whole rows would have an unbounded likelihood. If all rows are
+    few, such planes abound, and EM crawls toward them for hundreds of harmful steps.
+    """
+    missing, (_, width) = np.isnan(values), values.shape
+    holes, needed = missing.sum(1), _WHOLE_ROWS * states * (width + 1)
+    holes = holes[holes < width]
+    if np.count_nonzero(holes == 0) >= needed or not holes.any() or missing.all(0).any():
+        return None
+    own = _ROWS_PER_HOLE * prior * holes.mean() * min(needed / len(holes), 1)
+    return ImaginedRows(local_variances(values), prior, own)
 
 
 def _axes_exceed(covariances: np.ndarray, least: float) -> bool:

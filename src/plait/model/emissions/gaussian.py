@@ -25,20 +25,18 @@ from plait.model.emissions.coordinates import (
     joined_slopes,
 )
 from plait.model.emissions.covariance import (
+    ImaginedRows,
     Spread,
     blank_moments,
     check_constraint,
     checked_roots,
     covariance_estimates,
-    local_variances,
+    imagined_rows,
     variances_of,
 )
 from plait.model.emissions.family import EMPTY, Estimator, Evidence, Family, Form, real_numbers
 
 _PIECE = 1 << 19  # multiplications worth handing to a thread
-# Whole rows for each state and dimension. With these, a state of a fifth of the usual share still
-# has more rows than a plane can pass through.
-_WHOLE_ROWS = 5
 _WIDE = 12  # dimensions, from which matrix products add up the moments of whole rows quicker too
 _CACHED = 1 << 16  # numbers that stay in a core's cache
 _UNFELT = 1e-16  # of a state's largest weight: a row with less is lost in the rounding of its sums
@@ -259,26 +257,15 @@ class _Moments(Estimator):
         return Spread(self.measurement, self.start.constraint)
 
     @cached_property
-    def _imagined(self) -> np.ndarray | None:
-        """The covariance of the prior's rows, if holes leave too few whole ones to do without.
-
-        A plane through a state's few whole rows would have an unbounded likelihood.
-        """
+    def _imagined(self) -> ImaginedRows | None:
         if not self.prior or not self.start._full or "covariances" in self.held:
             return None
-        start, holes = self.start, self.missing.sum(1)
-        few = np.count_nonzero(holes == 0) < _WHOLE_ROWS * start.states * (start.width + 1)
-        if not few or not (holes % start.width).any() or self.missing.all(0).any():
-            return None
-        return np.diag(local_variances(self.measurement))
+        return imagined_rows(self.measurement, self.start.states, self.prior)
 
     def log_prior(self, family: Any) -> float:
         if self._imagined is None:
             return 0.0
-        variances = self._imagined.diagonal()
-        gaps = np.log(variances).sum() - family._log_dets + family.width
-        gaps -= (variances_of(family._precisions) * variances).sum(1)
-        return self.prior / 2 * float(gaps.sum())
+        return self._imagined.log_prior(family._precisions, family._log_dets)
 
     @cached_property
     def _kinds(self) -> _Kinds:
@@ -299,8 +286,7 @@ class _Moments(Estimator):
                 break
         covariances = family._covariances
         if self._imagined is not None:
-            totals = totals + self.prior
-            scatter = scatter + self.prior / totals[..., None] * (self._imagined - scatter)
+            scatter, totals = self._imagined.added(scatter, totals, family._precisions)
         if "covariances" not in self.held:
             covariances = self._spread.improved(scatter, totals, covariances)
         return family._shaped(means, covariances)
@@ -320,7 +306,7 @@ class _Moments(Estimator):
 
         moved, cases = _squares(shifts, family._full), totals
         if self._imagined is not None:
-            cases = totals + self.prior
+            cases = totals + self._imagined.count
             moved *= (totals / cases)[..., None]
         scatter = improved._covariances + moved
         slopes = {

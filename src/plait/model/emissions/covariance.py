@@ -147,21 +147,21 @@ class ImaginedRows(NamedTuple):
     own: float
 
     @property
-    def count(self) -> float:
+    def cases(self) -> float:
         return self.fixed + self.own
 
     def log_prior(self, precisions: np.ndarray, log_dets: np.ndarray) -> float:
         diagonals = variances_of(precisions)
         fixed = (np.log(self.variances) + 1 - diagonals * self.variances).sum()
         own = -np.log(diagonals).sum()
-        return float(self.fixed * fixed + self.own * own - self.count * log_dets.sum()) / 2
+        return float(self.fixed * fixed + self.own * own - self.cases * log_dets.sum()) / 2
 
     def added(
         self, scatter: np.ndarray, totals: np.ndarray, precisions: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The mean squared residuals and the `(states, 1)` weights, with these rows among them."""
         squares = self.fixed * self.variances + self.own / variances_of(precisions)
-        cases = totals + self.count
+        cases = totals + self.cases
         diagonal = (squares / cases)[..., None] * np.eye(len(self.variances))
         return scatter * (totals / cases)[..., None] + diagonal, cases
 

@@ -306,7 +306,7 @@ class _Moments(Estimator):
 
         moved, cases = _squares(shifts, family._full), totals
         if self._imagined is not None:
-            cases = totals + self._imagined.count
+            cases = totals + self._imagined.cases
             moved *= (totals / cases)[..., None]
         scatter = improved._covariances + moved
         slopes = {

@@ -192,19 +192,25 @@ def test_an_impossible_sequence_beside_a_doubtful_one():
     check(random_chain(2761, 13, [3, 66], zeros=0.6, spread=120))
 
 
-def test_an_interruption_stops_the_other_thread(monkeypatch):
+@pytest.mark.parametrize(("module", "name"), [(passes, "sweep_rows"), (lanes, "sweep_forward")])
+def test_an_interruption_stops_the_other_thread(monkeypatch, module, name):
     split_finely(monkeypatch)
-    calls, sweep = count(1), passes.sweep_rows
+    monkeypatch.setattr(lanes, "CALL_WORK", 1)
+    chain = (one_matrix if module is lanes else random_chain)(0, 4, [200_000])
+    for setting in "LEAST_STEPS", "CACHED_ENTRIES":
+        monkeypatch.setattr(lanes, setting, 4)
+    monkeypatch.setattr(lanes, "PATIENCE", 10**9)
+    calls, sweep = count(1), getattr(module, name)
 
     def interrupted(*arguments):
         if next(calls) == 5:
             raise KeyboardInterrupt
         return sweep(*arguments)
 
-    monkeypatch.setattr(passes, "sweep_rows", interrupted)
+    monkeypatch.setattr(module, name, interrupted)
     with pytest.raises(KeyboardInterrupt):
-        run_chain(random_chain(0, 4, [200_000]), Verb.LIKELIHOOD)
-    assert next(calls) < 10_000
+        run_chain(chain, Verb.LIKELIHOOD)
+    assert next(calls) < (2_000 if module is lanes else 10_000)
 
 
 def check_in_lanes(chain, steps=384, patience=lanes.PATIENCE):
@@ -217,6 +223,7 @@ def check_in_lanes(chain, steps=384, patience=lanes.PATIENCE):
 
     with pytest.MonkeyPatch.context() as patch:
         settings = {"LEAST_ROWS": 32, "LEAST_STEPS": steps, "CACHED_ENTRIES": 0}
+        settings |= {"CALL_WORK": 5000 * (len(chain.steps) % 3)}  # one span to a call, or several
         for name, value in (settings | {"PATIENCE": patience}).items():
             patch.setattr(lanes, name, value)
         patch.setattr(lanes.Lanes, "run", noted)

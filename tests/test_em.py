@@ -112,8 +112,8 @@ def test_plain_steps_are_baum_welch_with_one_pass_each(monkeypatch):
         tables = (ahead * behind)[:1], moves, (ahead * behind).T @ np.eye(2)[y]
         (start,), transition, matrix = (own / own.sum(1, keepdims=True) for own in tables)
 
-    passes, run = [], expectation.run
-    monkeypatch.setattr(expectation, "run", lambda *a, **k: passes.append(1) or run(*a, **k))
+    passes, run = [], expectation.infer_lone
+    monkeypatch.setattr(expectation, "infer_lone", lambda *a: passes.append(1) or run(*a))
     fit = H.fit(y, max_iter=4, tol=None)
     assert (len(passes), len(fit.history), fit.converged) == (4, 4, False)
     assert_allclose(fit.model.initial, start)

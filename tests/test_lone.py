@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from plait import HMM, HSMM, Categorical, Gaussian, ImpossibleError, Network, Site, Table
+from plait import HMM, HSMM, Categorical, Gaussian, ImpossibleError, Network, Site, Switch, Table
 from plait.infer import lone
 
 
@@ -78,8 +78,27 @@ def test_a_hidden_chain_answers_as_the_planner_does(kind, lengths, monkeypatch):
 
     monkeypatch.setattr("plait.infer.chain.run.THREAD_WORK", 1000)
     quick, again = answers(), answers()
-    monkeypatch.setattr("plait.api.questions.infer_lone", lambda *_: None)
+    for module in "api.questions", "learn.em.expectation":
+        monkeypatch.setattr(f"plait.{module}.infer_lone", lambda *_: None)
     monkeypatch.setattr("plait.infer.chain.lanes.LEAST_ROWS", 10**9)
     for first, second, plain in zip(quick, again, answers(), strict=True):
         assert np.array_equal(first, second)
         assert_allclose(first, plain, rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize("kind", ["table", "switch", "no parent", "two steps back", "stationary"])
+def test_only_a_plain_table_is_read_straight_from_the_parameters(kind, monkeypatch):
+    matrix, row = [[0.8, 0.2], [0.3, 0.7]], Table([], [0.4, 0.6])
+    rules = {
+        "switch": Switch("a", {}, otherwise=row),
+        "no parent": row,
+        "two steps back": Table([("a", 2)], matrix),
+    }
+    initial = "stationary" if kind == "stationary" else [0.9, 0.1]
+    rule = rules.get(kind, Table(["a"], matrix))
+    model = Network({"a": Site(2, rule, initial, {"y": Categorical(matrix)})})
+    data = model.simulate(6)
+    assert_allclose(model.log_likelihood(data), brute.log_likelihood(model, data), atol=1e-12)
+    fitted = model.fit(data, max_iter=2, tol=None).model._spec.parameters
+    monkeypatch.setattr("plait.learn.em.expectation.infer_lone", lambda *_: None)
+    assert_allclose(fitted, model.fit(data, max_iter=2, tol=None).model._spec.parameters)

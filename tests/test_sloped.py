@@ -65,7 +65,7 @@ def test_lanes_agree_with_one_row_at_a_time(monkeypatch, states, lengths, steep)
     data[-1].loc[400, "v"] = 1e4 if steep else 0  # which makes moves too unlikely for lanes
     one_by_one, done, run = answers(model, data), [], lanes.Lanes.run
     monkeypatch.setattr(lanes.Lanes, "run", lambda *given: done.append(run(*given)) or done[-1])
-    for name, value in {"LEAST_ROWS": 1, "LEAST_STEPS": 40, "CACHED_ENTRIES": 1}.items():
+    for name, value in {"LEAST_ROWS": 16, "LEAST_STEPS": 40, "CACHED_ENTRIES": 1}.items():
         monkeypatch.setattr(lanes, name, value)
     for found, expected in zip(answers(model, data), one_by_one, strict=True):
         assert_allclose(found, expected, rtol=1e-8, atol=1e-8)

@@ -1,5 +1,7 @@
 """Small operations on arrays that every layer needs."""
 
+from typing import Any
+
 import numpy as np
 
 
@@ -7,6 +9,22 @@ def for_kernels(array: np.ndarray, dtype: type = np.float64) -> np.ndarray:
     """Contiguous and writable, since each other kind of array would be compiled for anew."""
     array = np.ascontiguousarray(array, dtype)
     return array if array.flags.writeable else array.copy()
+
+
+def least(array: np.ndarray) -> Any:
+    """Of an array that is not empty. A small one's `min` spends thrice as long setting out."""
+    return array.item(array.argmin())
+
+
+def greatest(array: np.ndarray) -> Any:
+    return array.item(array.argmax())
+
+
+def filled(shape: int | tuple[int, ...], value: int, dtype: type) -> np.ndarray:
+    """As `np.full`, in a third of its time for a small array."""
+    array: np.ndarray = np.empty(shape, dtype)
+    array.fill(value)
+    return array
 
 
 def logs(array: np.ndarray) -> np.ndarray:

@@ -76,8 +76,6 @@ def _exact() -> None:
     _ask(ring, _with_holes(ring, 20, 0.4), "exact")
     small = plait.InfluenceModel.ring(4, _sticky(2))
     _ask(small, seen := small.simulate(20)[[0]])
-    small.smooth(long := small.simulate(LEAST_ROWS)[[0]])
-    small.decode(long)
     small.joint(seen, [1, 2])
     small.forward_backward(seen)
     small.master_chain()
@@ -99,16 +97,26 @@ def _chains() -> None:
     for model in models:
         _ask(model, model.simulate(20))
         _ask(model, reversal)
-    _ask(models[2], models[2].simulate(LEAST_ROWS))
     counts = plait.HMM([0.5, 0.5], _sticky(2), plait.Categorical(_sticky(2)))
     _ask(counts, counts.simulate(20))
-    counts.decode(long := counts.simulate(LEAST_ROWS))
-    counts.fit(long, max_iter=1)
-    plait.HMM([1, 0], [[0.0, 1.0], [0.5, 0.5]], counts.emission).smooth(long)
-    sloped = plait.HMM([1, 0], _sticky(2), counts.emission, slopes={"x": np.eye(2)})
-    long["x"] = np.linspace(-1, 1, LEAST_ROWS)
-    _ask(sloped, long)
-    _ask(sloped, long[1:])
+
+
+def _lanes() -> None:
+    """Each kind of evidence, under one matrix, under a few, and under slopes."""
+    inputs = pd.DataFrame({"x": np.linspace(-1, 1, LEAST_ROWS), "u": np.arange(LEAST_ROWS) % 2})
+    given, rule = (
+        plait.Site(2, plait.Input([0.5, 0.5])),
+        plait.Table([("u", 0), "s"], [_sticky(2)] * 2),
+    )
+    for emission in plait.Categorical(_sticky(2)), plait.Gaussian([0, 1], [1, 1]):
+        plain = plait.HMM([1, 0], _sticky(2), emission)
+        sloped = plait.HMM([1, 0], _sticky(2), emission, slopes={"x": np.eye(2)})
+        driven = plait.Network({"u": given, "s": plait.Site(2, rule, emission={"y": emission})})
+        long = plain.simulate(LEAST_ROWS).join(inputs)
+        _ask(plain, long[["y"]])
+        _ask(driven, long[["y", "u"]])
+        _ask(sloped, long[["y", "x"]])
+        _ask(sloped, long[["y", "x"]][1:])
 
 
 def _approximate(sizes: list[int]) -> None:
@@ -169,6 +177,7 @@ JOBS: list[Callable[[], None]] = [
     partial(_approximate, [2, 3]),
     partial(_approximate, [5, 4]),
     _chains,
+    _lanes,
     _static,
     _learners,
 ]

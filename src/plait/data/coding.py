@@ -3,7 +3,6 @@
 from collections.abc import Hashable
 from dataclasses import replace
 from functools import cached_property
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from plait.arrays import filled, least
 from plait.data import totals
 from plait.data.bookkeeping import is_bookkeeping
 from plait.data.coded import Coded, with_features
@@ -35,12 +35,16 @@ def code(
     An array holds the sites' statuses or, if `measured`, the channels' measurements. Only if
     `empty` may a sequence have no rows. `independent` rows are cases, whose dates mean nothing.
     """
-    channel_columns = [column for channel in spec.channels for column in channel.columns]
+    channel_columns = _channel_columns(spec)
     stacked = stack(data, len(channel_columns) if measured else len(spec.sites))
-    if not empty and not (lengths := stacked.starts[1:] - stacked.starts[:-1]).all():
-        raise InputError(
-            f"sequence {lengths.argmin()} has no rows" if stacked.batch else "data has no rows"
-        )
+    if not empty and not stacked.batch and not len(stacked.table):
+        raise InputError("data has no rows")
+    if (
+        not empty
+        and stacked.batch
+        and not least(lengths := stacked.starts[1:] - stacked.starts[:-1])
+    ):
+        raise InputError(f"sequence {lengths.argmin()} has no rows")
     if spec.cuts and stacked.batch:
         _refuse_mixed_cuts(spec, data, stacked.table)
     if isinstance(stacked.table, np.ndarray) and not measured and _numbers_inputs(spec, stacked):
@@ -71,6 +75,12 @@ def schema_of(spec: Spec) -> Schema:
     )
 
 
+@structural
+def _channel_columns(spec: Spec) -> list[Hashable]:
+    return [column for channel in spec.channels for column in channel.columns]
+
+
+@structural
 def _numeric_columns(spec: Spec) -> list[Hashable]:
     return [*(spec.sites[site] for site in spec.cuts), *schema_of(spec).numeric_inputs]
 
@@ -136,9 +146,11 @@ class _Reader:
         for site in np.flatnonzero(self.schema.is_trait) if self.schema.traits else ():
             codes[:, site] = carried(codes[:, site], codes[:, site] >= 0, timing.starts)
         measurements, covariates = self.measurements(), self.covariates()
-        found = (
-            f"Read {marker:.7g} as not observed: {name}." for name, marker in self.markers.items()
-        )
+        numbers = {name: self.numbers(name) for name in _numeric_columns(self.spec)}
+        schema, notes = timing.noted_in(self.schema), timing.notes
+        for name, marker in self.markers.items():
+            schema = schema.with_markers([marker])
+            notes += (f"Read {marker:.7g} as not observed: {name}.",)
         return Coded(
             codes,
             timing.starts,
@@ -146,11 +158,11 @@ class _Reader:
             covariates,
             self.stacked.indexes,
             self.stacked.batch,
-            timing.noted_in(self.schema).with_markers(self.markers.values()),
-            {name: self.numbers(name) for name in _numeric_columns(self.spec)},
+            schema,
+            numbers,
             timing.times,
             timing.given,
-            (*timing.notes, *found),
+            notes,
             self.totals,
             timing.dates,
         )
@@ -176,7 +188,7 @@ class _Reader:
         return np.full(self.rows, np.nan)
 
     def codes(self) -> np.ndarray:
-        return np.full((self.rows, self.spec.variables), -1, np.int32)
+        return filled((self.rows, self.spec.variables), -1, np.int32)
 
     def measurements(self) -> tuple[np.ndarray, ...]:
         return tuple(
@@ -205,12 +217,12 @@ class _Reader:
 
 class _Measurements(_Reader):
     def measurements(self) -> tuple[np.ndarray, ...]:
-        ends = list(accumulate(len(channel.columns) for channel in self.spec.channels))
-        self.require_width(ends[-1], "measured")
-        return tuple(
-            emissions.encode(c.family, self.table[:, end - len(c.columns) : end], c.name, False)
-            for c, end in zip(self.spec.channels, ends, strict=True)
-        )
+        self.require_width(len(_channel_columns(self.spec)), "measured")
+        encoded, end = [], 0
+        for _, name, columns, family in self.spec.channels:
+            first, end = end, end + len(columns)
+            encoded.append(emissions.encode(family, self.table[:, first:end], name, False))
+        return tuple(encoded)
 
 
 class _Positions(_Reader):

@@ -33,6 +33,9 @@ def stack(data: Any, width: int | None = None) -> Stacked:
     An array with three axes is a batch. Nested lists are one sequence, unless they are too deep or
     `width`, the number of columns expected, shows that each inner list is a sequence.
     """
+    if type(data) is np.ndarray and 0 < data.ndim < 3:
+        table = data if data.ndim == 2 else data[:, None]
+        return Stacked(table, np.array((0, len(data)), np.int64), None, False)
     if isinstance(data, np.ndarray) and data.ndim == 3 and len(data):
         sequences, steps, columns = data.shape
         whole = _table(data).reshape(sequences * steps, columns)

@@ -4,13 +4,16 @@ A hidden one needs no plan, and its matrices serve any data. To predict or to fi
 general ways would take a duration site by site, at k²M a step. A chain's step costs k² + kM.
 """
 
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from plait import arrays
+from plait.arrays import greatest, least
 from plait.data.coded import Coded
 from plait.data.coding import blank
+from plait.data.readings import readings
 from plait.infer.answer import Answer
 from plait.infer.chain.passes import NOTHING
 from plait.infer.chain.run import run_chain
@@ -21,15 +24,17 @@ from plait.infer.under_way import with_twins, without_twins
 from plait.kernels.chain.layout import FILTER, Outputs
 from plait.kernels.chain.sweep import sweep_rows
 from plait.kernels.lowlevel.semirings import LogSum
-from plait.model import checks
-from plait.model.spec import Spec
+from plait.model import checks, emissions
+from plait.model.spec import INITIAL, PROBABILITIES, Spec, structural
 from plait.plan.effort import METHODS
 from plait.plan.matrix_form import opening_steps
 from plait.plan.planner import bare_cells, make_plan
 from plait.plan.verbs import Verb
 
 _KEPT_STATES = 512  # beyond which a chain's matrices, in all their forms, would hold over 30 MB
-_chains: WeakKeyDictionary[Spec, Chain | None] = WeakKeyDictionary()
+_FIRST_COLUMN = np.zeros(1, np.int64)
+_Kept = tuple[np.ndarray, np.ndarray | None, dict[Any, Any]]  # log matrices, hazards and memo
+_chains: WeakKeyDictionary[Spec, _Kept | None] = WeakKeyDictionary()
 
 
 def _planned_chain(spec: Spec, coded: Coded) -> Chain | None:
@@ -40,16 +45,39 @@ def _planned_chain(spec: Spec, coded: Coded) -> Chain | None:
     return as_chain(spec, cells, plan.chains[0], site_evidence(spec, coded))
 
 
-def _hidden_chain(spec: Spec, coded: Coded) -> Chain | None:
-    if spec.covariate_count or spec.columns[1] > _KEPT_STATES or coded.codes.max(initial=-1) >= 0:
+@structural
+def _table_positions(spec: Spec) -> np.ndarray:
+    """Of a plain HMM's matrices in its parameters. Any other model has none."""
+    blocks = spec.blocks
+    if blocks.kind.tolist() != [INITIAL, PROBABILITIES] or spec.parents_of(1).tolist() != [[0, 1]]:
+        return NOTHING
+    if len(spec.rules.guards):  # a switch on the site's own status
+        return NOTHING
+    entries = np.arange(blocks.width[0] ** 2).reshape(blocks.width[0], -1)
+    return np.stack([blocks.offset[0] + entries % len(entries), blocks.offset[1] + entries])
+
+
+def _matrices(spec: Spec) -> _Kept | None:
+    if len(positions := _table_positions(spec)):
+        return arrays.logs(spec.parameters[positions]), None, {}
+    chain = _planned_chain(spec, blank(spec, 2))
+    return (chain.log_matrices, chain.hazards, {}) if chain and chain.homogeneous else None
+
+
+def _hidden_chain(spec: Spec, coded: Coded, verb: Verb) -> Chain | None:
+    if spec.covariate_count or len(spec.statuses[0]) > _KEPT_STATES or greatest(coded.codes) >= 0:
         return None
-    if spec not in _chains:
-        chain = _planned_chain(spec, blank(spec, 2))
-        _chains[spec] = chain._replace(memo={}) if chain and chain.homogeneous else None
-    if (chain := _chains[spec]) is None:
+    if verb is Verb.COUNTS:  # which only tables can take back. A fit asks each model once.
+        kept = _matrices(spec) if len(_table_positions(spec)) else None
+    elif (kept := _chains.get(spec)) is None and spec not in _chains:
+        kept = _chains[spec] = _matrices(spec)
+    if kept is None:
         return None
-    steps, evidence = opening_steps(coded), site_evidence(spec, coded).get(0)
-    return Chain(chain.log_matrices, steps, coded.starts, evidence, *chain[4:])
+    (matrices, hazards, memo), evidence = kept, None
+    if spec.channels:
+        families = [channel.family for channel in spec.channels]
+        evidence = emissions.evidence(families, readings(spec, coded))
+    return Chain(matrices, opening_steps(coded), coded.starts, evidence, hazards, None, True, memo)
 
 
 def _is_under_way(spec: Spec) -> bool:
@@ -65,17 +93,26 @@ def infer_lone(
     """
     if len(spec.sites) > 1 or checks.one_of(method, "method", METHODS) == "approximate":
         return None
-    chain = _hidden_chain(spec, coded) or (_planned_chain(spec, coded) if predicted else None)
+    chain = _hidden_chain(spec, coded, verb) or (_planned_chain(spec, coded) if predicted else None)
     if chain is None:
         return None
-    under_way = _is_under_way(spec)
+    under_way = bool(spec.timers) and _is_under_way(spec)
     found = run_chain(with_twins(chain) if under_way else chain, verb, predicted=predicted)
-    if found.log_likelihoods.min() == -np.inf:
+    if least(found.log_likelihoods) == -np.inf:
         return None
-    found = without_twins(found, chain) if under_way else found
-    logs, marginals = (NOTHING if part is None else part for part in found[1:3])
-    paths = NOTHING if found.paths is None else found.paths[..., None]
-    return Answer(verb, found.log_likelihoods, logs, marginals, spec.columns[:1], NOTHING, paths)
+    scores, logs, marginals, uses, _, paths, _ = without_twins(found, chain) if under_way else found
+    counts: np.ndarray = NOTHING
+    if uses is not None:
+        counts = np.bincount(_table_positions(spec).ravel(), uses.ravel(), len(spec.parameters))
+    return Answer(
+        verb,
+        scores,
+        NOTHING if logs is None else logs,
+        NOTHING if marginals is None else marginals,
+        _FIRST_COLUMN,
+        counts,
+        NOTHING if paths is None else paths[..., None],
+    )
 
 
 class DurationFilter:

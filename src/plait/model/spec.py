@@ -111,6 +111,12 @@ class Spec:
             for position, status in enumerate(statuses)
         )
 
+    def with_numbers(self, parameters: np.ndarray, channels: tuple[Channel, ...]) -> "Spec":
+        """A copy that keeps what is cached, all of which follows from the structure."""
+        copy = object.__new__(Spec)
+        copy.__dict__.update(self.__dict__, parameters=parameters, channels=channels)
+        return copy
+
     def remembered(self, key: Any, make: Callable[[], Value]) -> Value:
         """`make()`, which depends on the structure alone, kept while few other things are."""
         if (value := self.memo.get(key)) is None:

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from plait.arrays import filled
 from plait.data.coded import Coded
 from plait.kernels.chain.softmax import TILE
 from plait.kernels.exact import factors
@@ -252,7 +253,7 @@ def _with_first_rows(rows: np.ndarray, coded: Coded) -> np.ndarray:
 
 def opening_steps(coded: Coded) -> np.ndarray:
     """0 at each first row, and 1 at the others."""
-    steps = np.ones(coded.rows, np.int32)
+    steps = filled(coded.rows, 1, np.int32)
     steps[coded.starts[:-1]] = 0
     return steps
 

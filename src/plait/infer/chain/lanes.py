@@ -1,39 +1,44 @@
 """Running a chain across lanes, where that is quicker and as safe."""
 
 import threading
-from functools import cached_property, reduce
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from math import prod
+from typing import Any
 
 import numpy as np
 
 from plait import threads
-from plait.arrays import aligned, for_kernels
-from plait.infer.chain.passes import NOTHING
+from plait.arrays import aligned, for_kernels, greatest, least
+from plait.infer.chain.passes import CALL_WORK, NOTHING
 from plait.infer.chain.scaling import Chain
-from plait.kernels.chain import lane_softmax, lanes
-from plait.kernels.chain.lanes import LOWEST
-from plait.kernels.chain.layout import Outputs
+from plait.kernels.chain.lane_sweep import (
+    LOG_FLOOR,
+    Room,
+    Stretches,
+    filter_span,
+    follow_spans,
+    sweep_backward,
+    sweep_forward,
+)
+from plait.kernels.chain.lanes import scale_table
 from plait.kernels.lowlevel.semirings import Max, Sum
 from plait.kernels.lowlevel.simd import LANES
 from plait.kernels.lowlevel.wide import MARKS
-from plait.kernels.normal import normal_lanes
+from plait.kernels.normal import RUN
 from plait.kernels.vectors import WIDTH
 from plait.model.emissions.gaussian import NormalEvidence
 from plait.plan.verbs import Verb
 
-LEAST_ROWS = 4096  # with fewer, a stretch is hardly longer than a chain's memory
+LEAST_ROWS = 1024  # with fewer, a stretch is hardly longer than a chain's memory
 _MOST_STATES = 512
 # A stretch is as long as keeps its tables in the cache, but long enough to forget its guess.
 LEAST_STEPS, CACHED_ENTRIES = 640, 6144
-PATIENCE = 256  # steps that may be run again, beyond one for each that is run
+# Steps that may be run again, beyond one for each that is run: about what it costs to start afresh
+# without lanes. Those of under 16 states are cheaper, down to 4.
+PATIENCE = 256
 # If no entry of the matrix is below this, no state falls further behind than this for more than a
-# step. So what underflows is lost in rounding, unless a start vector overrules its evidence.
-_LOG_LEAST_ENTRY, _LEAST_TOTAL = np.log(1e-30), 1e-200
-# With zeros in the matrix, that must be checked: products stay above the first number, and totals
-# above the second. Evidence is raised to the third, which is then lost in rounding, so that no
-# zero comes from underflow.
-_LEAST_PRODUCT, _LEAST_CHECKED_TOTAL, _LOG_FLOOR = 1e-100, 1e-50, np.log(1e-170)
+# step, and nothing need be checked.
+_LOG_LEAST_ENTRY = float(np.log(1e-30))
 _ROUNDING = 1e-15  # by which the log of a probability may pass 0
 _FEW_STATES = 8  # with more, it is too slow to bring each row's own matrix into the lanes
 _NO_CHOICES, _NO_CODES = np.empty(0, np.uint8), np.empty(0, np.int32)
@@ -42,6 +47,7 @@ _REHEARSED = 32
 _SEAM = 1e-11  # the relative gap between two shares' messages that counts as rounding
 _KEPT_ENTRIES = 1 << 19
 _SMOOTHING = (Verb.SMOOTH, Verb.COUNTS)
+_SUM, _MAX = Sum(), Max()
 _thread = threading.local()
 
 
@@ -49,35 +55,42 @@ class Dense:
     """A chain that suits lanes. Unless `code` is None, all but its first rows have that matrix."""
 
     def __init__(self, chain: Chain, verb: Verb, code: int | None, zeros: bool = False) -> None:
-        self.chain, self.verb, self.code = chain, verb, code
-        self.states, self.logs = chain.log_matrices.shape[1], verb == Verb.DECODE
-        self.semiring = Max() if self.logs else Sum()
-        self.zeros, self.floor = zeros, _LOG_FLOOR if zeros and not self.logs else -np.inf
-        self.matrices, self.openings = chain.remembered((code, self.logs), self._scaled_matrices)
-        self.normal = chain.evidence if isinstance(chain.evidence, NormalEvidence) else None
-        self.unscaled = bool(self.normal) or self._take_table(zeros)
+        self.chain, self.verb, self.code, self.zeros = chain, verb, code, zeros
+        self.states, self.logs = chain.log_matrices.shape[1], verb is Verb.DECODE
+        self.semiring = _MAX if self.logs else _SUM
+        self.matrices = chain.remembered((code, self.logs), self._matrices)
+        table = normal = codes = sloped = None
+        if isinstance(evidence := chain.evidence, NormalEvidence):
+            normal = evidence.density, evidence.values
+        else:
+            table = self._table()
+        if slopes := chain.slopes:
+            logits = slopes.coefficients.reshape(self.states, self.states, -1)
+            widest = -_LOG_LEAST_ENTRY - float(np.log(self.states))
+            sloped = logits - logits.diagonal().T[:, None], slopes.covariates, slopes.inputs, widest
+        if code is None:
+            codes = _NO_CODES if slopes else chain.steps
+        self.parts = table, normal, codes, sloped
+        self.unscaled = table is None or table[1].shape[1] == self.states
 
-    def _take_table(self, zeros: bool) -> bool:
-        """Whether it is so long that it is left to be scaled in the lanes."""
+    def _table(self) -> tuple[np.ndarray, np.ndarray]:
+        """A long one is left to be scaled in the lanes."""
         rows = len(self.chain.steps)
         index, table = self.chain.evidence or (np.zeros(rows, np.int32), np.zeros((1, self.states)))
-        if short := 8 * len(table) < rows:
-            shifts = table.max(1, keepdims=True, initial=LOWEST)
-            table = table - shifts
-            if zeros:
-                table[(table > -np.inf) & (table < self.floor)] = self.floor
-            table = np.concatenate([self._scaled(table), shifts], 1)
-        self.index, self.table = for_kernels(index, np.int32), for_kernels(table)
-        return not short
+        table = for_kernels(table)
+        if 8 * len(table) < rows:
+            logs, table = table, np.empty((len(table), self.states + 1))
+            scale_table(self.semiring, logs, LOG_FLOOR if self.zeros else -np.inf, table)
+        return for_kernels(index, np.int32), table
 
     @classmethod
     def of(cls, chain: Chain, verb: Verb) -> "Dense | None":
         steps, matrices = chain.steps, chain.log_matrices
-        # A best path has marks for few states. With more, one sequence is as quick from both ends.
-        most = MARKS if verb == Verb.DECODE or len(chain.starts) <= 2 else _MOST_STATES
-        if len(steps) < LEAST_ROWS or matrices.shape[1] > most or verb == Verb.SAMPLE:
+        if len(steps) < LEAST_ROWS or chain.hazards is not None or verb is Verb.SAMPLE:
             return None
-        if chain.hazards is not None:
+        # A best path has marks for few states. With more, one sequence is as quick from both ends.
+        most = MARKS if verb is Verb.DECODE or len(chain.starts) <= 2 else _MOST_STATES
+        if matrices.shape[1] > most:
             return None
         if chain.slopes:
             return cls(chain, verb, None) if matrices.shape[1] <= _FEW_STATES else None
@@ -86,11 +99,11 @@ class Dense:
             openers = steps[chain.starts[:-1]]
             code = int(steps[chain.starts[1:][np.diff(chain.starts).argmax()] - 1])
             shared = np.count_nonzero(steps != code) == np.count_nonzero(openers != code)
-        if not shared and (matrices.shape[1] > _FEW_STATES or verb == Verb.COUNTS):
+        if not shared and (matrices.shape[1] > _FEW_STATES or verb is Verb.COUNTS):
             return None
         above_one, sparse, faint = chain.remembered(_extremes, lambda: _extremes(matrices))
-        zeros = sparse[code] or (
-            not shared and sparse.any() and sparse[steps].sum() > sparse[openers].sum()
+        zeros = sparse is not None and (
+            sparse[code] or (not shared and sparse[steps].sum() > sparse[openers].sum())
         )
         if above_one or (zeros and faint):
             return None
@@ -109,81 +122,51 @@ class Dense:
         """Within one sequence each must rehearse, so there they are long if there are many."""
         rows, alone = len(self.chain.steps), len(self.chain.starts) == 2
         most = max(rows // (WIDTH * LEAST_STEPS), 2) if alone else rows
-        return min(most, 2 * rows // LEAST_ROWS)
+        return min(most, rows // (2 * LEAST_ROWS))
 
-    def _scaled_matrices(self) -> tuple[np.ndarray, np.ndarray]:
+    def _matrices(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """As `Stretches` holds them."""
         logs, code = self.chain.log_matrices, self.code
-        return self._scaled(logs if code is None else logs[code : code + 1]), self._scaled(
-            logs[:, 0]
-        )
-
-    @cached_property
-    def turned(self) -> np.ndarray:
-        return self.chain.remembered((self.code, self.logs, "turned"), self.matrices.mT.copy)
-
-    def _scaled(self, logs: np.ndarray) -> np.ndarray:
-        return logs.copy() if self.logs else np.exp(logs, order="C")
+        scaled = for_kernels(logs) if self.logs else np.exp(logs, order="C")
+        if code is None:
+            return scaled, scaled, scaled if self.logs else scaled.mT.copy()
+        return scaled, scaled[code : code + 1].mT.copy(), scaled[code : code + 1]
 
 
-def _extremes(matrices: np.ndarray) -> tuple[bool, np.ndarray, bool]:
-    """Whether an entry is above 1; which matrices have tiny ones; and whether any is not 0."""
-    sparse = matrices.min((1, 2)) < _LOG_LEAST_ENTRY
-    faint = sparse.any() and (matrices[matrices < _LOG_LEAST_ENTRY] > -np.inf).any()
-    return bool(matrices.max() > _ROUNDING), sparse, bool(faint)
+def _extremes(matrices: np.ndarray) -> tuple[bool, np.ndarray | None, bool]:
+    """Whether an entry is above 1; which matrices have tiny ones, if any; and if one is not 0."""
+    above_one = greatest(matrices) > _ROUNDING
+    if least(matrices) >= _LOG_LEAST_ENTRY:
+        return above_one, None, False
+    tiny = matrices < _LOG_LEAST_ENTRY
+    return above_one, np.asarray(tiny.any((1, 2))), bool(matrices[tiny].max() > -np.inf)
 
 
-class _Span(NamedTuple):
-    """Rows that run together. Those of the last are filled up with sequences of one row."""
-
-    first: int
-    end: int
-    steps: int
-    starts: np.ndarray  # of its sequences, from `first`
-    earlier: int  # how many sequences start before it
-
-    def within(self, array: np.ndarray, width: int = 1) -> np.ndarray:
-        """Its part of a flat array by rows, or a copy that is filled up."""
-        part, size = array[self.first * width : self.end * width], self.steps * WIDTH * width
-        if len(part) == size:
-            return part
-        filled = np.zeros(size, array.dtype)
-        filled[: len(part)] = part
-        return filled
-
-    def put(self, part: np.ndarray, array: np.ndarray, width: int = 1) -> None:
-        """Complete the writing of what `within` gave."""
-        if (rows := self.end - self.first) < self.steps * WIDTH:
-            array[self.first * width : self.end * width] = part[: rows * width]
-
-
-def _span(starts: np.ndarray, first: int, steps: int) -> _Span:
-    end = first + WIDTH * steps
-    low, high = starts.searchsorted((first, end + 1)).tolist()
-    return _Span(first, end, steps, starts[low:high] - first, low)
-
-
-def _spans(starts: np.ndarray, states: int, shares: int) -> list[list[_Span]]:
-    """By share."""
-    first, end = int(starts[0]), int(starts[-1])
-    longest = max(LEAST_STEPS // (1 + states // 128), CACHED_ENTRIES // states)
-    each = -((first - end) // (WIDTH * longest * shares))
-    steps, rest = divmod(end - first, WIDTH * each * shares)
-    if not steps:
-        return _spans(starts, states, 1)
-    spans = [_span(starts, row, steps) for row in range(first, end - rest, WIDTH * steps)]
-    low, steps = int(starts.searchsorted(end - rest)), rest // WIDTH + 1
-    filled = np.concatenate([starts[low:-1] - (end - rest), np.arange(rest, WIDTH * steps + 1)])
-    by_share = [spans[at : at + each] for at in range(0, len(spans), each)]
-    by_share[-1].append(_Span(end - rest, end, steps, filled, low))
-    return by_share
-
-
-def _tables(sizes: list[int]) -> list[np.ndarray]:
-    """Each with a margin. A thread keeps these few megabytes, since fresh pages are slow."""
-    edges = [0, *accumulate(size + LANES * WIDTH for size in sizes)]
-    if len(getattr(_thread, "room", ())) < edges[-1]:
-        _thread.room = aligned(edges[-1])
-    return [_thread.room[first:end] for first, end in pairwise(edges)]
+def _room(*key: int) -> Room:
+    """A thread keeps these few megabytes, since fresh pages are slow."""
+    if getattr(_thread, "key", None) != key:
+        states, edges, slots, width, terms = key
+        size, sloped = states * WIDTH, edges if terms else 0
+        shapes = [
+            (slots, edges * (size + WIDTH)),
+            (slots, edges * WIDTH),
+            (edges * size + LANES * WIDTH,),
+            (edges * WIDTH,),
+            ((4 + _FEW_STATES) * size + LANES * WIDTH,),
+            (size,),
+            ((RUN + 1) * width * WIDTH,),
+            (sloped, terms, WIDTH),
+            (sloped, states**2, WIDTH),
+            (terms or 1, states, states, WIDTH),
+        ]
+        ends = [0, *accumulate(map(prod, shapes))]
+        if len(getattr(_thread, "memory", ())) < ends[-1]:
+            _thread.memory = aligned(ends[-1])
+        parts = zip(pairwise(ends), shapes, strict=True)
+        _thread.room = Room(*(_thread.memory[a:b].reshape(shape) for (a, b), shape in parts))
+        _thread.key = key
+    room: Room = _thread.room
+    return room
 
 
 class Lanes:
@@ -197,211 +180,133 @@ class Lanes:
         self, dense: Dense, starts: np.ndarray, monitor: np.ndarray, shares: int = 1
     ) -> None:
         self.dense, self.starts, self.monitor = dense, starts, monitor
-        self.spans = _spans(starts, dense.states ** (2 if dense.chain.slopes else 1), shares)
+        self.stretches = Stretches(starts, dense.chain.steps, *dense.matrices, dense.zeros)
+        first, states = int(starts[0]), dense.states ** (2 if dense.chain.slopes else 1)
+        steps = (int(starts[-1]) - first) // WIDTH
+        longest = max(LEAST_STEPS // (1 + states // 128), CACHED_ENTRIES // states)
+        self.each = -(-steps // (longest * shares))  # spans in a share
+        self.shares = shares if steps >= self.each * shares else 1
+        self.cut = first, steps, self.each * self.shares
+        self.longest = -(-steps // self.cut[2])
+        self.choices = _NO_CHOICES
+        if dense.logs:
+            self.choices = np.empty((steps + 1) * dense.states * WIDTH, np.uint8)
 
-    def run(self, out: Outputs, paths: np.ndarray, scores: np.ndarray) -> tuple[Any, Any] | None:
+    def run(
+        self, step_logs: np.ndarray, marginals: np.ndarray, paths: np.ndarray, scores: np.ndarray
+    ) -> tuple[Any, Any] | None:
         """Do the work, and return its counts as `Piece.count` does; None if it is left undone.
 
         `scores` receives each sequence's log-likelihood. Only filtering writes each row's.
         """
         dense = self.dense
-
-        def work(spans: list[_Span]) -> "_Share | None":
-            share = _Share(dense, self.starts, spans, self.monitor)
-            return share if share.run(out) else None
-
-        found = threads.each_until_stopped(work, self.spans, self.monitor, parallel=True)
-        if len(shares := [share for share in found if share]) < len(found):
-            return None
-        if not all(early.meets(late) for early, late in pairwise(shares)):
-            return Lanes(dense, self.starts, self.monitor).run(out, paths, scores)
-        scores[:] = reduce(np.add, [share.sums[1 : len(scores) + 1] for share in shares])
-        state = 0
-        for span, choices in reversed([pair for share in shares for pair in share.choices]):
-            state = lanes.follow(dense.states, state, choices, path := span.within(paths[0]))
-            span.put(path, paths[0])
-        if dense.verb != Verb.COUNTS:
+        logs = step_logs if dense.verb is Verb.FILTER else NOTHING
+        if self.shares == 1:
+            scores.fill(0)
+            if not (whole := _Share(self, 0, scores)).run(logs, marginals):
+                return None
+            pairs = whole.pairs
+        else:
+            shares = [_Share(self, at, np.zeros(len(scores))) for at in range(self.shares)]
+            done = threads.each_until_stopped(
+                lambda share: share.run(logs, marginals), shares, self.monitor, parallel=True
+            )
+            if not all(done):
+                return None
+            if not all(early.meets(late) for early, late in pairwise(shares)):
+                again = Lanes(dense, self.starts, self.monitor)
+                return again.run(step_logs, marginals, paths, scores)
+            scores[:] = sum(share.sums for share in shares)
+            pairs = sum(share.pairs for share in shares)
+        if dense.logs:
+            follow_spans(self.starts, self.cut, dense.states, self.choices, paths[0])
+        if dense.verb is not Verb.COUNTS:
             return None, None
-        pairs = reduce(np.add, [share.pairs for share in shares])
         counts = np.zeros(dense.chain.log_matrices.shape)
         if dense.chain.slopes:
             return counts, pairs
-        counts[dense.code] = dense.matrices[0] * pairs[0]
+        np.multiply(self.stretches.backward[0], pairs[0], out=counts[dense.code])
         return counts, None
 
 
 class _Share:
-    """One thread's rows, a span at a time."""
+    """One thread's spans."""
 
-    def __init__(
-        self, dense: Dense, starts: np.ndarray, spans: list[_Span], monitor: np.ndarray
-    ) -> None:
-        self.dense, self.monitor, self.states = dense, monitor, dense.states
-        self.starts, self.spans = starts, spans
-        self.slopes = slopes = dense.chain.slopes
-        self.patience, self.carried = PATIENCE, np.zeros(self.states)
-        self.sums = np.zeros(len(starts) + WIDTH + 2)  # with one before, and those that fill up
-        self.choices: list[tuple[_Span, np.ndarray]] = []
-        self.pairs: Any = None
-        self.entering: dict[int, np.ndarray] = {}  # by direction
-        self.leaving: dict[int, np.ndarray] = {}
-        size, edges = self.states * WIDTH, max(spans[0].steps, spans[-1].steps) + 1
+    pairs: Any = 0
+
+    def __init__(self, lanes: Lanes, number: int, sums: np.ndarray) -> None:
+        self.lanes, self.sums, self.final = lanes, sums, number == lanes.shares - 1
+        self.first, self.end = number * lanes.each, (number + 1) * lanes.each + self.final
+        # The messages that it carries forward and backward, and the guesses that they began as.
+        self.ahead, self.behind = np.zeros(lanes.dense.states), np.zeros(lanes.dense.states)
+        self.guessed: dict[int, np.ndarray] = {}
+
+    def run(self, step_logs: np.ndarray, marginals: np.ndarray) -> bool:
+        lanes, dense = self.lanes, self.lanes.dense
+        smoothing, counting = dense.verb in _SMOOTHING, dense.verb is Verb.COUNTS
+        room = self._room(smoothing)
+        given = lanes.stretches, *dense.parts, room
+        semiring, cut, cheaper = dense.semiring, lanes.cut, 256 // max(dense.states, 4) ** 2
+        patience = PATIENCE * max(cheaper, 1)
+        if lanes.shares > 1:
+            self._rehearse(given, smoothing)
+        filtering = len(marginals) and not smoothing
+        most = 1 if filtering else CALL_WORK // (WIDTH * lanes.longest * dense.states**2) + 1
+        runs = range(self.first, self.end, most)
+        for first in runs:
+            end = min(first + most, self.end)
+            patience = sweep_forward(
+                semiring, *given, cut, first, end, patience, self.ahead, self.sums, step_logs,
+                marginals, lanes.choices,
+            )  # fmt: skip
+            if patience < 0 or lanes.monitor[threads.STOP]:
+                return False
+            if filtering:
+                filter_span(lanes.starts, room, cut, first, marginals)
+        if counting:
+            room.pairs.fill(0)
+        for first in reversed(runs) if smoothing else ():
+            end = min(first + most, self.end)
+            patience = sweep_backward(
+                *given, cut, first, end, patience, self.behind, counting, marginals, _NO_CHOICES
+            )
+            if patience < 0 or lanes.monitor[threads.STOP]:
+                return False
+        if counting:
+            self.pairs = np.add.reduce(room.pairs, 3)
+        return True
+
+    def _room(self, smoothing: bool) -> Room:
+        dense, edges, spans = self.lanes.dense, (self.lanes.longest | 7) + 1, self.end - self.first
         # Evidence that is dear is kept for the way back, if that takes little room.
-        self.keeps = dense.verb in _SMOOTHING and dense.unscaled and not slopes
-        self.keeps &= len(spans) * edges * size <= _KEPT_ENTRIES
-        sizes = [
-            edges * size,
-            edges * WIDTH,
-            (4 + _FEW_STATES) * size,
-            edges * WIDTH * slopes.terms if slopes else 0,
-            edges * size * self.states if slopes else 0,
-            *[edges * (size + WIDTH), edges * WIDTH] * (len(spans) if self.keeps else 1),
-        ]
-        tables = _tables(sizes)
-        self.products, self.totals, self.messages, *self.sloped = tables[:5]
-        self.loaded = list(zip(tables[5::2], tables[6::2], strict=True))
-        self.evidence, self.breaks = self.loaded[0]
+        small = spans * edges * dense.states * WIDTH <= _KEPT_ENTRIES
+        keeps = smoothing and (self.lanes.each == 1 or (dense.unscaled and small))
+        normal, slopes = dense.parts[1], dense.chain.slopes
+        width, terms = normal[1].shape[1] if normal else 0, slopes.terms if slopes else 0
+        return _room(dense.states, edges, spans if keeps else 1, width, terms)
 
-    def run(self, out: Outputs) -> bool:
-        first, last = self.spans[0], self.spans[-1]
-        steps, smoothing = min(_REHEARSED, first.steps), self.dense.verb in _SMOOTHING
-        if smoothing and last.end < self.starts[-1]:
-            self._rehearse(_span(self.starts, last.end, steps), -1)
-        if first.first > self.starts[0]:
-            self._rehearse(_span(self.starts, first.first - WIDTH * steps, steps), 1)
-        kept = self._forward(out)
-        return kept is not None and (not smoothing or self._backward(kept, out.marginals))
+    def _rehearse(self, given: tuple[Any, ...], smoothing: bool) -> None:
+        lanes, (origin, steps, spans) = self.lanes, self.lanes.cut
+        first, end = (origin + WIDTH * (at * steps // spans) for at in (self.first, self.end))
+        steps = min(_REHEARSED, steps // spans)
+        if self.first:
+            semiring, cut = lanes.dense.semiring, (first - WIDTH * steps, steps, 1)
+            self.ahead.fill(1)
+            unused = np.zeros(len(self.sums)), NOTHING, NOTHING
+            choices = np.empty(steps * len(self.ahead) * WIDTH, np.uint8)
+            sweep_forward(semiring, *given, cut, 0, 1, WIDTH * steps, self.ahead, *unused, choices)
+            self.guessed[1] = self.ahead.copy()
+        if smoothing and not self.final:
+            self.behind.fill(1)
+            outputs = False, NOTHING, _NO_CHOICES
+            sweep_backward(*given, (end, steps, 1), 0, 1, WIDTH * steps, self.behind, *outputs)
+            self.guessed[-1] = self.behind.copy()
 
     def meets(self, later: "_Share") -> bool:
-        pairs = [(self.leaving[1], later.entering[1])]
-        pairs += [(later.leaving[-1], self.entering[-1])] if -1 in self.entering else []
+        pairs, logs = [(self.ahead, later.guessed[1])], self.lanes.dense.logs
+        pairs += [(later.behind, self.guessed[-1])] if -1 in self.guessed else []
         for pair in pairs:
-            true, guess = (np.exp(m - m.max()) if self.dense.logs else m / m.max() for m in pair)
+            true, guess = (np.exp(m - m.max()) if logs else m / m.max() for m in pair)
             if not (abs(true - guess) <= _SEAM * true).all():
                 return False
         return True
-
-    def _rehearse(self, span: _Span, direction: int) -> None:
-        self.patience, self.carried = WIDTH * span.steps, np.full(self.states, 1.0)
-        if self._load(span):
-            self._settle(span, direction, self.products, self._room_for_choices(span))
-        self.patience, self.entering[direction] = PATIENCE, self.carried.copy()
-
-    def _room_for_choices(self, span: _Span) -> np.ndarray:
-        size = span.steps * self.states * WIDTH
-        return np.empty(size, np.uint8) if self.dense.logs else _NO_CHOICES
-
-    def _forward(self, out: Outputs) -> list[np.ndarray] | None:
-        """Each span's products."""
-        dense, kept, filtering = self.dense, [], self.dense.verb == Verb.FILTER
-        least = LOWEST if dense.logs else _LEAST_TOTAL
-        for number, span in enumerate(self.spans):
-            self.evidence, self.breaks = self.loaded[number * self.keeps]
-            if not self._load(span):
-                return None
-            products, choices = self.products, self._room_for_choices(span)
-            if dense.logs:
-                self.choices.append((span, choices))
-            elif len(out.marginals):  # they lend their room
-                products = span.within(out.marginals, self.states)
-            if not self._settle(span, 1, products, choices):
-                return None
-            logs = span.within(out.step_logs) if filtering else NOTHING
-            if not lanes.sum_logs(
-                dense.semiring, self.states, span.steps, least, self.evidence, self.totals,
-                self.breaks, span.starts, self.sums[span.earlier :], logs,
-            ):  # fmt: skip
-                return None
-            if filtering:
-                span.put(logs, out.step_logs)
-                if len(out.marginals):
-                    self._report(span, products, None, out.marginals)
-            kept.append(products)
-        self.leaving[1] = self.carried.copy()
-        return kept
-
-    def _backward(self, forward: list[np.ndarray], marginals: np.ndarray) -> bool:
-        pairs, terms, states = None, self.slopes.terms if self.slopes else 1, self.states
-        if self.dense.verb == Verb.COUNTS:
-            (pairs := aligned(terms * states**2 * WIDTH).reshape(terms, states, -1, WIDTH)).fill(0)
-        self.carried[:] = self.entering.get(-1, 0.0)
-        for span, products in zip(self.spans[::-1], forward[::-1], strict=True):
-            if self.keeps:
-                self.evidence, self.breaks = self.loaded.pop()
-            elif span is not self.spans[-1]:
-                self._load(span)
-            if not self._settle(span, -1, self.products, _NO_CHOICES):
-                return False
-            self._report(span, products, pairs, marginals)
-        self.leaving[-1], self.pairs = self.carried, None if pairs is None else pairs.sum(3)
-        return True
-
-    def _by_edge(self, span: _Span) -> tuple[np.ndarray, np.ndarray]:
-        """The tables of the inputs and of the matrices that follow from them."""
-        assert self.slopes
-        (inputs, matrices), size = self.sloped, (span.steps + 1) * WIDTH
-        return (
-            inputs[: size * self.slopes.terms].reshape(span.steps + 1, -1, WIDTH),
-            matrices[: size * self.states**2].reshape(span.steps + 1, -1, WIDTH),
-        )
-
-    def _load(self, span: _Span) -> bool:
-        """False if the inputs make some move too unlikely for lanes."""
-        dense, codes = self.dense, self.dense.chain.steps[span.first : span.end]
-        if normal := dense.normal:
-            values = normal.values[span.first : span.end]
-            normal_lanes(normal.density, values, span.steps, self.evidence)
-        else:
-            lanes.gather(dense.table, span.within(dense.index), self.states, self.evidence)
-        if dense.unscaled:
-            lanes.scale(dense.semiring, self.states, span.steps, dense.floor, self.evidence)
-        lanes.open_sequences(
-            dense.logs, span.starts, codes, dense.openings, span.steps, self.evidence, self.breaks
-        )
-        if not self.slopes:
-            return True
-        logits = self.slopes.coefficients.reshape(self.states, self.states, -1)
-        return lane_softmax.write_matrices(
-            dense.semiring, logits - logits.diagonal().T[:, None], self.slopes.covariates,
-            self.slopes.inputs, span.first, -_LOG_LEAST_ENTRY - np.log(self.states),
-            *self._by_edge(span),
-        )  # fmt: skip
-
-    def _settle(self, span: _Span, direction: int, products: Any, choices: Any) -> bool:
-        dense, codes = self.dense, None
-        matrices = dense.turned if (direction > 0) == (dense.code is not None) else dense.matrices
-        if self.slopes:
-            matrices, codes = self._by_edge(span)[1], _NO_CODES
-        elif dense.code is None:
-            codes = span.within(dense.chain.steps[int(direction < 0) :])
-        self.patience = lanes.settle(
-            dense.semiring, matrices, codes, direction, span.steps, self.patience + span.steps,
-            self.evidence, self.breaks, self.carried, self.messages, products, self.totals, choices,
-        )  # fmt: skip
-        if dense.zeros and self._lags(span, products):
-            return False
-        return self.patience >= 0 and not self.monitor[threads.STOP]
-
-    def _lags(self, span: _Span, products: np.ndarray) -> bool:
-        """Whether a state fell too far behind. A best path's marks would blur its score."""
-        size, edges = span.steps * self.states * WIDTH, (span.steps + 1) * WIDTH
-        if self.dense.logs:
-            return lanes.any_faint(products, size, -np.inf, np.log(_LEAST_PRODUCT))
-        return lanes.any_faint(products, size, 0.0, _LEAST_PRODUCT) or lanes.any_faint(
-            self.totals, edges, 0.0, _LEAST_CHECKED_TOTAL
-        )
-
-    def _report(self, span: _Span, forward: np.ndarray, pairs: Any, marginals: np.ndarray) -> None:
-        states, steps, size = self.states, span.steps, self.states * WIDTH
-        lanes.combine(
-            states, steps, self.dense.verb != Verb.FILTER, pairs is not None, self.evidence,
-            self.breaks, self.totals, forward, self.products,
-        )  # fmt: skip
-        if pairs is not None:
-            self.evidence[steps * (size + WIDTH) :][:size] = self.messages[:size]
-            if self.slopes:
-                lane_softmax.add_gradient(forward, self.evidence, *self._by_edge(span), pairs)
-            else:
-                lanes.add_pairs(states, steps, forward, self.evidence, pairs)
-        lanes.scatter(states, steps, self.products, forward)
-        span.put(forward, marginals, states)

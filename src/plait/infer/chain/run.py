@@ -28,6 +28,8 @@ FLOOR = 1e-100  # a product of three does not underflow
 CLEAR = 1e-78  # beside this, the floor is lost in rounding even after millions of steps
 MOST_PIECES = 16
 
+_WITH_MARGINALS = (Verb.FILTER, Verb.SMOOTH, Verb.COUNTS)
+_NO_DRAWS = np.empty((0, 0), np.int32), np.empty((0, 0))  # the paths, and uniforms to draw them by
 _VERBS = {
     Verb.LIKELIHOOD: Piece.likelihood,
     Verb.FILTER: Piece.filter,
@@ -76,19 +78,21 @@ class _ChainPass:
         work: Callable[[Piece], Any],
         into: np.ndarray | None,
     ) -> None:
-        self.work = work
-        self.chain, self.verb, self.monitor = chain, verb, threads.new_monitor()
+        self.chain, self.verb, self.work, self.monitor = chain, verb, work, threads.new_monitor()
         self.dense = lanes.Dense.of(chain, verb) if work is _VERBS[verb] else None
         rows, states = len(chain.steps), chain.log_matrices.shape[1]
-        self.has_marginals = verb in (Verb.FILTER, Verb.SMOOTH, Verb.COUNTS)
-        shape = (rows if self.has_marginals else 0, states)
-        self.marginals = into if into is not None and self.has_marginals else np.empty(shape)
-        self.out = Outputs(np.empty(rows), self.marginals.ravel(), NOTHING, NOTHING)
-        shape = ({Verb.DECODE: 1, Verb.SAMPLE: draws}.get(verb, 0), rows)
-        self.paths = into if into is not None and shape[0] else np.empty(shape, np.int32)
+        self.marginals: Any = None
+        self.paths: Any = None
+        self.step_logs, self.flat, self.draws = np.empty(rows), NOTHING, _NO_DRAWS
+        if verb in _WITH_MARGINALS:
+            self.marginals = np.empty((rows, states)) if into is None else into
+            self.flat = self.marginals.ravel()
+        elif verb is not Verb.LIKELIHOOD:
+            shape = (draws if verb is Verb.SAMPLE else 1, rows)
+            self.paths = np.empty(shape, np.int32) if into is None else into
+            self.draws = self.paths, rng.random(shape) if verb is Verb.SAMPLE else _NO_DRAWS[1]
         self.log_likelihoods = np.empty(len(chain.starts) - 1)
-        uniforms = rng.random(self.paths.shape) if verb == Verb.SAMPLE else np.empty((0, 0))
-        self.draws, self.shares = (self.paths, uniforms), self.share_count()
+        self.shares = self.share_count()
 
     @cached_property
     def fast(self) -> Scaled:
@@ -104,36 +108,38 @@ class _ChainPass:
         return Scaled(self.chain, LogSum())
 
     def answer(self) -> ChainAnswer:
-        found = each_until_stopped(self.solve, self.pieces(), self.monitor, parallel=True)
-        step_logs, marginals = self.out.step_logs, self.marginals
-        counts, hazard_counts = self.summed(found) if self.verb == Verb.COUNTS else (None, None)
+        chain, verb = self.chain, self.verb
+        if self.shares > 1:
+            found = each_until_stopped(self.solve, self.pieces(), self.monitor, parallel=True)
+        else:
+            found = [self.solve(chain.starts)] if len(chain.steps) else []
+        counts, hazard_counts = self.summed(found) if verb is Verb.COUNTS else (None, None)
         return ChainAnswer(
             self.log_likelihoods,
-            step_logs if self.verb == Verb.FILTER else None,
-            marginals if self.has_marginals else None,
+            self.step_logs if verb is Verb.FILTER else None,
+            self.marginals,
             counts,
             hazard_counts,
-            self.paths if self.verb in (Verb.DECODE, Verb.SAMPLE) else None,
-            sum(part for _, part in found) if counts is not None and self.chain.slopes else None,
+            self.paths,
+            sum(part for _, part in found) if counts is not None and chain.slopes else None,
         )
 
     def share_count(self) -> int:
         """Into how many parts the rows are best split for threads: an even number, or 1."""
         rows = len(self.chain.steps)
         # Each piece costs tens of microseconds under the GIL, so their number grows slowly.
-        work = (self.dense or self.fast).step_work
-        count = min(MOST_PIECES, rows, isqrt(rows * work // THREAD_WORK))
+        if (count := isqrt(rows * (self.dense or self.fast).step_work // THREAD_WORK)) < 2:
+            return 1
+        count = min(count, MOST_PIECES, self.dense.most_shares if self.dense else rows)
         if self.verb == Verb.COUNTS:  # each piece counts into matrices of its own
             count = min(count, rows // len(self.chain.log_matrices))
-        if self.dense:
-            count = min(count, self.dense.most_shares)
         return max(count - count % 2, 1)
 
     def pieces(self) -> list[np.ndarray]:
         """The starts of runs of sequences, of about equal length."""
         starts, rows, count = self.chain.starts, len(self.chain.steps), self.shares
-        if len(starts) <= 2 or count < 2:
-            return [starts] if rows else []
+        if len(starts) == 2:
+            return [starts]
         marks = np.arange(count + 1) * rows // count
         # A sequence that spans a whole share gets a piece to itself, and so two threads.
         after = starts.searchsorted(marks)
@@ -142,19 +148,22 @@ class _ChainPass:
         return [starts[first : last + 1] for first, last in pairwise(cuts)]
 
     def solve(self, starts: np.ndarray) -> Any:
-        first = int(self.chain.starts.searchsorted(starts[0]))
-        scores = self.log_likelihoods[first : first + len(starts) - 1]
-        if self.dense and 3 * (starts[-1] - starts[0]) >= lanes.LEAST_ROWS:
-            shares = self.shares if len(self.chain.starts) == 2 else 1
-            across = lanes.Lanes(self.dense, starts, self.monitor, shares)
-            if found := across.run(self.out, self.paths, scores):
+        scores, whole = self.log_likelihoods, self.chain.starts
+        if starts is not whole:
+            scores = scores[whole.searchsorted(starts[0]) :][: len(starts) - 1]
+        if self.dense and (starts is whole or starts[-1] - starts[0] >= lanes.LEAST_ROWS):
+            across = lanes.Lanes(
+                self.dense, starts, self.monitor, self.shares if len(whole) == 2 else 1
+            )
+            if found := across.run(self.step_logs, self.flat, self.draws[0], scores):
                 return found
-        piece = Piece(self.fast, starts, self.out, self.draws, self.monitor)
+        out = Outputs(self.step_logs, self.flat, NOTHING, NOTHING)
+        piece = Piece(self.fast, starts, out, self.draws, self.monitor)
         found = self.work(piece)
         if not self.is_sound(piece):
-            found = self.work(Piece(self.in_logs, starts, self.out, self.draws, self.monitor))
+            found = self.work(Piece(self.in_logs, starts, out, self.draws, self.monitor))
         with np.errstate(over="ignore"):
-            np.add.reduceat(self.out.step_logs[: starts[-1]], starts[:-1], out=scores)
+            np.add.reduceat(self.step_logs[: starts[-1]], starts[:-1], out=scores)
         return found
 
     def is_sound(self, piece: Piece) -> bool:
@@ -170,7 +179,7 @@ class _ChainPass:
         out = Outputs(np.empty(len(self.chain.steps)), NOTHING, NOTHING, NOTHING)
         again = Piece(self.raised, piece.starts, out, self.draws, self.monitor)
         again.likelihood(NORMALISE if self.verb == Verb.FILTER else PASS)
-        low, high = (logs[piece.first : piece.end] for logs in (self.out.step_logs, out.step_logs))
+        low, high = (logs[piece.first : piece.end] for logs in (self.step_logs, out.step_logs))
         with np.errstate(invalid="ignore"):  # impossible rows give NaN
             excess = high - low
             if self.verb != Verb.FILTER:
@@ -182,7 +191,7 @@ class _ChainPass:
         parts = [piece[0] for piece in found] or [np.zeros(chain.log_matrices.shape)]
         counts: np.ndarray = sum(parts[1:], parts[0])
         starting = np.zeros((len(counts), padded(counts.shape[2])))
-        add_by_index(chain.steps[firsts], self.marginals[firsts], starting)
+        add_by_index(chain.steps.take(firsts), self.marginals.take(firsts, 0), starting)
         counts[:, 0] += starting[:, : counts.shape[2]]
         if chain.hazards is None:
             return counts, None

@@ -5,7 +5,7 @@
 
 import numpy as np
 
-from plait.kernels.jit import kernel
+from plait.kernels.jit import shared
 from plait.kernels.lowlevel.semirings import Semiring, holds_logs
 from plait.kernels.lowlevel.simd import (
     exp,
@@ -21,7 +21,7 @@ from plait.kernels.lowlevel.wide import any_above
 from plait.kernels.vectors import WIDTH, wide
 
 
-@kernel
+@shared
 def write_matrices(
     semiring: Semiring,
     coefficients: np.ndarray,
@@ -68,7 +68,7 @@ def write_matrices(
     return not any_above(spread, wide(widest))
 
 
-@kernel
+@shared
 def add_gradient(
     before: np.ndarray,
     after: np.ndarray,

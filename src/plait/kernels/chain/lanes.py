@@ -8,11 +8,11 @@ Lane `w` holds rows `w * steps` onwards. Tables are flat `(steps, states, WIDTH)
 has one more entry in a step, the log of what it was divided by. Edge `t` lies before step `t`.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from plait.kernels.jit import inline, kernel
+from plait.kernels.jit import helper, inline, kernel, shared
 from plait.kernels.lowlevel.semirings import (
     Semiring,
     Sum,
@@ -34,6 +34,7 @@ from plait.kernels.lowlevel.simd import (
     load,
     load_first,
     load_like,
+    splat,
     splat_like,
     store,
     store_first,
@@ -46,17 +47,28 @@ LOWEST = -1.7e308
 _MET = 1e-13  # the relative gap between two runs that counts as rounding
 
 
+class Span(NamedTuple):
+    """Rows that run together. The last has one step, and is filled up with sequences of one row."""
+
+    first: int
+    rows: int
+    steps: int
+    sequence: int  # the first that starts in it, or later
+
+
 @inline
 def _gather_step(
-    table: np.ndarray, columns: int, index: np.ndarray, t: int, out: np.ndarray, first: int
+    table: np.ndarray, columns: int, index: np.ndarray, rows: Any, out: np.ndarray, first: int
 ) -> None:
-    """Each lane's row of the table. One entry too many may be written."""
+    """Each lane's row of the table. `rows` is the first lane's place in `index`, and the lanes'
+    distance. One entry too many may be written."""
     keep_compact()
-    u, steps = np.uint64, len(index) // WIDTH
+    u, steps, last = np.uint64, rows[1], len(index) - 1
     for lane in range(0, WIDTH, LANES):
-        row = lane * steps + t
-        a, b = index[u(row)] * columns, index[u(row + steps)] * columns
-        c, d = index[u(row + 2 * steps)] * columns, index[u(row + 3 * steps)] * columns
+        row = rows[0] + lane * steps
+        a, b = index[u(min(row, last))] * columns, index[u(min(row + steps, last))] * columns
+        c = index[u(min(row + 2 * steps, last))] * columns
+        d = index[u(min(row + 3 * steps, last))] * columns
         for k in range(0, columns, LANES):
             left, to = columns - k, first + k * WIDTH + lane
             four = transposed(
@@ -70,15 +82,41 @@ def _gather_step(
                 store(out, to + 3 * WIDTH, four[3])
 
 
-@kernel
-def gather(table: np.ndarray, index: np.ndarray, states: int, evidence: np.ndarray) -> None:
+@shared
+def gather(
+    table: np.ndarray, index: np.ndarray, states: int, span: Span, evidence: np.ndarray
+) -> None:
     """Each row's evidence, from a table of logs, or from one that is scaled and has its shifts."""
     keep_compact()
-    for t in range(len(index) // WIDTH):
-        _gather_step(table, table.shape[1], index, t, evidence, t * (states + 1) * WIDTH)
+    for t in range(span.steps):
+        rows = span.first + t, span.steps
+        _gather_step(table, table.shape[1], index, rows, evidence, t * (states + 1) * WIDTH)
+
+
+@inline
+def _scaled(semiring: Semiring, entry: Any, floor: Any, nothing: Any) -> Any:
+    if holds_logs(semiring):
+        return entry
+    return exp(where_above(entry, nothing, larger(entry, floor), entry))
 
 
 @kernel
+def scale_table(semiring: Semiring, logs: np.ndarray, floor: float, table: np.ndarray) -> None:
+    """As `scale`, for a table whose rows are then gathered."""
+    keep_compact()
+    states = logs.shape[1]
+    for row in range(len(logs)):
+        shift = LOWEST
+        for k in range(states):
+            shift = max(logs[row, k], shift)
+        for k in range(0, states, LANES):
+            entry = load_first(logs, row * states + k, states - k, 0.0) - splat(shift)
+            entry = _scaled(semiring, entry, splat(floor), splat(-np.inf))
+            store_first(table, row * (states + 1) + k, states - k, entry)
+        table[row, states] = shift
+
+
+@shared
 def scale(semiring: Semiring, states: int, steps: int, floor: float, evidence: np.ndarray) -> None:
     """Divide evidence that is in logs by each row's largest. What is not zero is raised to the
     log `floor`."""
@@ -90,41 +128,40 @@ def scale(semiring: Semiring, states: int, steps: int, floor: float, evidence: n
             shift = larger(load_like(top, evidence, at), shift)
         for at in range(first, end, WIDTH):
             entry = load_like(top, evidence, at) - shift
-            if not holds_logs(semiring):
-                entry = exp(where_above(entry, wide(-np.inf), larger(entry, wide(floor)), entry))
-            store(evidence, at, entry)
+            store(evidence, at, _scaled(semiring, entry, wide(floor), wide(-np.inf)))
         store(evidence, end, shift)
 
 
-@kernel
+@shared
 def open_sequences(
-    logs: bool,
+    semiring: Semiring,
     starts: np.ndarray,
     codes: np.ndarray,
-    openings: np.ndarray,
-    steps: int,
+    matrices: np.ndarray,
+    span: Span,
     evidence: np.ndarray,
     breaks: np.ndarray,
 ) -> None:
-    """Put 1 in `breaks` at the edges before `starts`, and their start vectors into the evidence.
-
-    Rows from `len(codes)` on have no start vector.
-    """
+    """Put 1 in `breaks` at the edges before `starts`, and their start vectors into the evidence."""
     keep_compact()
-    u, states = np.uint64, openings.shape[1]
+    u, states, steps, sequence = np.uint64, matrices.shape[1], span.steps, span.sequence
     for at in range(0, (steps + 1) * WIDTH, WIDTH):
         store(breaks, at, wide(0.0))
-    for row in starts:
-        lane = row // steps
-        t = row - lane * steps
-        if lane > 0 and t == 0:
-            breaks[steps * WIDTH + lane - 1] = 1.0
-        if lane < WIDTH:
-            breaks[t * WIDTH + lane] = 1.0
-        for k in range(states if row < len(codes) else 0):
-            cell = u((t * (states + 1) + k) * WIDTH + lane)
-            weight = openings[u(codes[u(row)]), u(k)]
-            evidence[cell] = evidence[cell] + weight if logs else evidence[cell] * weight
+    for lane in range(WIDTH):
+        first = span.first + lane * steps
+        if lane >= span.rows:
+            breaks[u(lane)] = breaks[u(WIDTH + lane)] = 1.0
+            continue
+        while starts[u(sequence)] < first + steps:
+            row = starts[u(sequence)]
+            t, code, sequence = row - first, u(codes[u(row)]), sequence + 1
+            breaks[u(t * WIDTH + lane)] = 1.0
+            for k in range(states):
+                cell, weight = u((t * (states + 1) + k) * WIDTH + lane), matrices[code, 0, u(k)]
+                seen = evidence[cell]
+                evidence[cell] = seen + weight if holds_logs(semiring) else seen * weight
+        if starts[u(sequence)] == first + steps:
+            breaks[u(steps * WIDTH + lane)] = 1.0
 
 
 @inline
@@ -135,6 +172,14 @@ def _term(
     if maximises(semiring):
         return larger(with_mark(semiring, x + weight, i), total)
     return fma(x, weight, total)
+
+
+@inline
+def _store_three(table: np.ndarray, first: int, columns: tuple[int, int, int], sums: Any) -> None:
+    """A loop over a tuple would be compiled to a table of jumps."""
+    store(table, first + columns[0], sums[0])
+    store(table, first + columns[1], sums[1])
+    store(table, first + columns[2], sums[2])
 
 
 @inline
@@ -161,8 +206,8 @@ def _multiply(
             d = _term(semiring, x, i, matrix, codes, at + 3 * across, d)
             e = _term(semiring, x, i, matrix, codes, at + 4 * across, e)
             f = _term(semiring, x, i, matrix, codes, at + 5 * across, f)
-        for column, total in enumerate((a, b, c, d, e, f)):
-            store(out, (j + column) * WIDTH, total)
+        _store_three(out, j * WIDTH, (0, WIDTH, 2 * WIDTH), (a, b, c))
+        _store_three(out, (j + 3) * WIDTH, (0, WIDTH, 2 * WIDTH), (d, e, f))
     for j in range(sixes, states, 3):
         second, third = min(j + 1, states - 1), min(j + 2, states - 1)
         a = b = c = nothing
@@ -171,9 +216,7 @@ def _multiply(
             a = _term(semiring, x, i, matrix, codes, i * down + j * across, a)
             b = _term(semiring, x, i, matrix, codes, i * down + second * across, b)
             c = _term(semiring, x, i, matrix, codes, i * down + third * across, c)
-        store(out, j * WIDTH, a)
-        store(out, second * WIDTH, b)
-        store(out, third * WIDTH, c)
+        _store_three(out, 0, (j * WIDTH, second * WIDTH, third * WIDTH), (a, b, c))
 
 
 @inline
@@ -187,13 +230,13 @@ def _copy_matrix(
             store(out, first + (i * states + j) * WIDTH, load_like(wide(0.0), matrices, at * WIDTH))
 
 
-@kernel
+@shared
 def settle(
     semiring: Semiring,
     matrices: np.ndarray,
     codes: np.ndarray | None,
     direction: int,
-    steps: int,
+    span: Span,
     patience: int,
     evidence: np.ndarray,
     breaks: np.ndarray,
@@ -205,7 +248,7 @@ def settle(
 ) -> int:
     """Write each step's product, each edge's total and, for `Max`, each state's best forerunner.
 
-    `codes` is the matrix into each row in this direction, or None if there is only one, which
+    `codes` is the matrix into each row, or None if there is only one, which
     comes transposed. If it is empty, `matrices` lie across the lanes, one for each edge, as they
     are in the forward direction.
     `carried` is the message that enters the first lane, and becomes the one that leaves the last.
@@ -213,7 +256,7 @@ def settle(
     Returns the `patience` left: how many more steps may be run again. Below 0, it has failed.
     """
     keep_compact()
-    states, back = len(carried), int(direction < 0)
+    states, back, steps = len(carried), int(direction < 0), span.steps
     size, nothing, unit = states * WIDTH, wide(zero(semiring)), wide(one(semiring))
     message, spare, again = messages[size:], messages[2 * size :], False
     head, half, met = back * (WIDTH - 1), wide(0.5), wide(_MET)
@@ -234,7 +277,8 @@ def settle(
                 _multiply(semiring, states, message, matrices, codes, spare)
             else:
                 if len(codes):
-                    _gather_step(matrices, states * states, codes, t, messages, 4 * size)
+                    rows = span.first + t + back, steps
+                    _gather_step(matrices, states * states, codes, rows, messages, 4 * size)
                 else:
                     _copy_matrix(states, back, matrices, t + back, messages, 4 * size)
                 _multiply(semiring, states, message, messages[4 * size :], codes, spare)
@@ -266,7 +310,7 @@ def settle(
     return patience
 
 
-@kernel
+@shared
 def any_faint(table: np.ndarray, size: int, none: float, least: float) -> bool:
     """Whether some entry is above `none` and below `least`."""
     keep_compact()
@@ -277,11 +321,11 @@ def any_faint(table: np.ndarray, size: int, none: float, least: float) -> bool:
     return faint
 
 
-@kernel
+@shared
 def sum_logs(
     semiring: Semiring,
     states: int,
-    steps: int,
+    span: Span,
     least: float,
     evidence: np.ndarray,
     totals: np.ndarray,
@@ -290,13 +334,13 @@ def sum_logs(
     sums: np.ndarray,
     step_logs: np.ndarray,
 ) -> bool:
-    """From the forward totals, add to `sums[i]` the logs of the sequence that ends at `starts[i]`,
-    and write each row's unless `step_logs` is empty. False if a total is below `least`.
+    """From the forward totals, add each sequence's logs to `sums`, and write each row's unless
+    `step_logs` is empty. False if a total is below `least`.
 
     Running sums take the place of the evidence's shifts.
     """
     keep_compact()
-    u, bound, low = np.uint64, wide(least), False
+    u, bound, low, steps = np.uint64, wide(least), False, span.steps
     running = nothing = wide(0.0)
     for t in range(steps):
         total = load_like(bound, totals, (t + 1) * WIDTH)
@@ -306,22 +350,21 @@ def sum_logs(
         running = where_above(load_like(bound, breaks, t * WIDTH), nothing, nothing, running) + logs
         store(totals, t * WIDTH, logs)
         store(evidence, ((t + 1) * (states + 1) - 1) * WIDTH, running)
-    sequence, size = 0, (states + 1) * WIDTH
-    for lane in range(WIDTH):
-        first = lane * steps
-        while sequence < len(starts) and starts[sequence] < first + steps:
-            if starts[sequence] > first:
-                sums[sequence] += evidence[(starts[sequence] - first) * size - WIDTH + lane]
+    sequence, size = span.sequence, (states + 1) * WIDTH
+    for lane in range(min(WIDTH, span.rows)):
+        first = span.first + lane * steps
+        while starts[u(sequence)] < first + steps:
+            row = starts[u(sequence)]
+            if row > first:
+                sums[u(sequence - 1)] += evidence[u((row - first) * size - WIDTH + lane)]
             sequence += 1
-        sums[sequence] += evidence[steps * size - WIDTH + lane]
-    for lane in range(0, WIDTH if len(step_logs) else 0, 2):
-        for t in range(steps):
-            step_logs[u(lane * steps + t)] = totals[u(t * WIDTH + lane)]
-            step_logs[u((lane + 1) * steps + t)] = totals[u(t * WIDTH + lane + 1)]
+        sums[u(sequence - 1)] += evidence[u(steps * size - WIDTH + lane)]
+        for t in range(steps if len(step_logs) else 0):
+            step_logs[u(first + t)] = totals[u(t * WIDTH + lane)]
     return not low
 
 
-@kernel
+@shared
 def combine(
     states: int,
     steps: int,
@@ -369,18 +412,12 @@ def _load_three(table: np.ndarray, first: int, columns: tuple[int, int, int]) ->
 
 
 @inline
-def _store_three(table: np.ndarray, first: int, columns: tuple[int, int, int], sums: Any) -> None:
-    for k in range(3):
-        store(table, first + columns[k], sums[k])
-
-
-@inline
 def _add_three(table: np.ndarray, at: int, factors: Any, sums: Any) -> Any:
     x = load_like(sums[0], table, at)
     return fma(x, factors[0], sums[0]), fma(x, factors[1], sums[1]), fma(x, factors[2], sums[2])
 
 
-@kernel
+@shared
 def add_pairs(
     states: int, steps: int, before: np.ndarray, after: np.ndarray, counts: np.ndarray
 ) -> None:
@@ -411,7 +448,7 @@ def add_pairs(
                     _store_three(counts, third * states, columns, c)
 
 
-@kernel
+@shared
 def scatter(states: int, steps: int, table: np.ndarray, out: np.ndarray) -> None:
     """Write a table by rows. It is read a little past its end."""
     keep_compact()
@@ -430,14 +467,16 @@ def scatter(states: int, steps: int, table: np.ndarray, out: np.ndarray) -> None
                 store_first(out, to + 3 * stretch, left, four[3])
 
 
-@kernel
-def follow(states: int, state: int, choices: np.ndarray, path: np.ndarray) -> int:
+@helper
+def follow(
+    states: int, state: int, choices: np.ndarray, path: np.ndarray, guesses: np.ndarray
+) -> int:
     """Write the path that ends in `state`, and return the state before it.
 
     Each lane is first followed from a guess, and then from its true end until the two meet.
     """
     keep_compact()
-    u, steps, guesses = np.uint64, len(path) // WIDTH, np.empty(WIDTH, np.int64)
+    u, steps = np.uint64, len(path) // WIDTH
     for lane in range(0, WIDTH, 4):
         a = b = c = d = 0
         for t in range(steps - 1, -1, -1):

@@ -12,6 +12,7 @@ from plait.data.coded import Coded
 from plait.data.readings import readings
 from plait.infer.answer import Carried
 from plait.infer.engine import run
+from plait.infer.lone import infer_lone
 from plait.learn.executors import spread
 from plait.model.spec import Spec
 from plait.plan.blocks import TIME_BUDGET
@@ -41,22 +42,27 @@ class _Share:
 
     def __init__(self, coded: Coded, method: str, shared_by: int) -> None:
         self._coded, self._method, self._shared_by = coded, method, shared_by
-        self._planned: tuple[Plan, Coded] | None = None
+        self._read: Coded | None = None
+        self._plan: Plan | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Share, (self._coded, self._method, self._shared_by)
 
+    def _planned(self, spec: Spec) -> Plan:
+        if self._plan is None:
+            budget = TIME_BUDGET * min(growth(self._coded.codes.size) / self._shared_by, 1)
+            self._plan = make_plan(spec, self._coded, Verb.COUNTS, self._method, budget=budget)
+        return self._plan
+
     def expect(
         self, spec: Spec, carried: Carried | None = None, seed: int = 0, scored: bool = True
     ) -> Expected:
-        if self._planned is None:
-            read = replace(self._coded, measurements=readings(spec, self._coded))
-            budget = TIME_BUDGET * min(growth(read.codes.size) / self._shared_by, 1)
-            plan = make_plan(spec, self._coded, Verb.COUNTS, self._method, budget=budget)
-            self._planned = plan, read
-        # The same draws each time keep it a function of the parameters.
-        (plan, read), rng = self._planned, np.random.default_rng(seed) if seed else None
-        answer = run(plan, spec, read, rng=rng, strict=False, carried=carried)
+        if self._read is None:
+            self._read = replace(self._coded, measurements=readings(spec, self._coded))
+        if not (answer := infer_lone(spec, self._read, Verb.COUNTS, self._method)):
+            # The same draws each time keep it a function of the parameters.
+            plan, rng = self._planned(spec), np.random.default_rng(seed) if seed else None
+            answer = run(plan, spec, self._read, rng=rng, strict=False, carried=carried)
         weights = {}
         for channel in spec.channels:
             first = answer.columns[channel.site]
@@ -80,9 +86,13 @@ def _joined(parts: Sequence[Expected]) -> Expected:
     return Expected(sum(totals), np.sum(counts, 0), joined, all(exact), all(settled))
 
 
-def _part(coded: Coded, starts: np.ndarray) -> Coded:
-    """The sequences between the given rows."""
-    return coded.take(slice(starts[0], starts[-1]), starts - starts[0])
+def _parts(coded: Coded, count: int) -> list[Coded]:
+    """At most so many runs of sequences, of about equal length."""
+    if count < 2 or coded.sequences < 2:
+        return [coded]
+    cuts = np.unique(coded.starts.searchsorted(np.linspace(0, coded.rows, count + 1)))
+    runs = (coded.starts[first : last + 1] for first, last in pairwise(cuts))
+    return [coded.take(slice(starts[0], starts[-1]), starts - starts[0]) for starts in runs]
 
 
 class Expectation:
@@ -98,12 +108,8 @@ class Expectation:
     ) -> None:
         """One question's time for exact blocks is `shared_by` so many E-steps."""
         self._coded, self._executor = coded, executor
-        shares = int(np.clip(coded.codes.size // _SHARE_CELLS, 1, _MOST_SHARES if split else 1))
-        cuts = np.unique(coded.starts.searchsorted(np.linspace(0, coded.rows, shares + 1)))
-        parts = [_part(coded, coded.starts[a : b + 1]) for a, b in pairwise(cuts)]
-        self._shares = [
-            _Share(part, method, shared_by) for part in (parts if len(parts) > 1 else [coded])
-        ]
+        shares = min(coded.codes.size // _SHARE_CELLS, _MOST_SHARES) if split else 1
+        self._shares = [_Share(part, method, shared_by) for part in _parts(coded, shares)]
 
     @cached_property
     def mostly_seen(self) -> bool:

@@ -77,7 +77,7 @@ class Probabilities(Vector):
         imagined: np.ndarray,
     ) -> None:
         super().__init__(entries, start, count)
-        self._rows, self._imagined = rows, imagined
+        self._rows, self._imagined, self._has_prior = rows, imagined, imagined.any()
         even = imagined / np.maximum(self._totals(imagined), 1e-300)
         self._log_even = np.log(np.where(imagined > 0, even, 1))
 
@@ -94,7 +94,7 @@ class Probabilities(Vector):
 
     def _counts(self, expected: Expected) -> np.ndarray:
         counts = self.entries.pooled(expected.counts)
-        return counts + self.imagined(counts)
+        return counts + self.imagined(counts) if self._has_prior else counts
 
     def imagined(self, counts: np.ndarray) -> np.ndarray:
         """The prior's cases, in the rows that have pooled `counts`."""

@@ -1,7 +1,6 @@
 """Which of a model's numbers a fit may change, and which of those are tied together."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -65,7 +64,8 @@ class Unknowns:
         free[[start.block for start in self.stationary]] = False
         owners = _owners(spec, parts, tie, free, families)
 
-        plain = free[:blocks] & ~np.isin(np.arange(blocks), list(families))
+        plain = free[:blocks].copy()
+        plain[[block for block in families if block < blocks]] = False
         logits = spec.blocks.kind == LOGITS
         alone = plain & (np.bincount(owners, minlength=len(owners))[:blocks] == 1)
         self.lone_links = _lone_links(spec, alone & ~logits)
@@ -115,7 +115,7 @@ class Unknowns:
             piece.write(value, parameters, channels)
         for start in self.stationary:
             start.write(parameters)
-        return replace(self.spec, parameters=parameters, channels=tuple(channels))
+        return self.spec.with_numbers(parameters, tuple(channels))
 
     def expected(self, values: Values, expectation: EStep) -> Expected:
         """The E-step, with counts that allow for what depends on the values indirectly."""
@@ -263,6 +263,8 @@ def _used(spec: Spec, owners: np.ndarray) -> np.ndarray:
 
 def _lone_links(spec: Spec, alone: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Of each free, untied link: its weight's position, and its blocks of weights and matrix."""
+    if WEIGHTS not in spec.blocks.kind:
+        return (np.zeros(0, np.int64),) * 3
     terms = spec.rules.terms[later_terms(spec)[0]]
     weights, matrix = block_of(spec, terms[:, WEIGHT]), block_of(spec, terms[:, TABLE])
     apart = (weights >= 0) & alone[weights] & alone[matrix] & (spec.blocks.site[matrix] >= 0)

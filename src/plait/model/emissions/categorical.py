@@ -34,6 +34,8 @@ class Categorical(Family):
     [[-inf, -0.69]]
     """
 
+    matrix: np.ndarray
+    symbols: tuple[Hashable, ...] | None
     kind = "categorical"
     ranges: ClassVar[dict[str, Range]] = {"matrix": PROBABILITY}
 
@@ -44,7 +46,7 @@ class Categorical(Family):
             raise InputError(f"there are {len(self.symbols)} symbols for {count} columns of matrix")
 
     def _hold(self, matrix: np.ndarray, symbols: tuple[Hashable, ...] | None) -> Self:
-        self.matrix, self.symbols, self.states, self.width = matrix, symbols, len(matrix), 1
+        vars(self).update(matrix=matrix, symbols=symbols, states=len(matrix), width=1)
         return self
 
     def sample(self, states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -121,7 +123,7 @@ class _Frequencies(Estimator):
 
     def improved(self, family: Any, weights: np.ndarray) -> Categorical:
         counts = tally(self.measurement[:, 0], weights, family.matrix.shape[1]).T
-        return self._rows(posterior_rows(family.matrix, counts, self.prior, self.start.matrix > 0))
+        return self._held(posterior_rows(family.matrix, counts, self.prior, self.start.matrix > 0))
 
     def random(self, rng: np.random.Generator) -> Categorical:
         return self._rows(rng.exponential(size=self.start.matrix.shape) * (self.start.matrix > 0))
@@ -136,9 +138,11 @@ class _Frequencies(Estimator):
         return self._rows(squared(point, improved.matrix))
 
     def _rows(self, rows: np.ndarray) -> Categorical:
+        return self._held(rows / rows.sum(1, keepdims=True))
+
+    def _held(self, matrix: np.ndarray) -> Categorical:
         """Unchecked, since checks cost a short fit as much as its M-steps."""
-        matrix = checks.frozen(rows / rows.sum(1, keepdims=True))
-        return object.__new__(Categorical)._hold(matrix, self.start.symbols)
+        return object.__new__(Categorical)._hold(checks.frozen(matrix), self.start.symbols)
 
 
 def posterior_rows(
@@ -146,9 +150,11 @@ def posterior_rows(
 ) -> np.ndarray:
     """The M-step for rows of probabilities. A row with no count stays as it is."""
     counts = counts * possible
-    used = counts.sum(1, keepdims=True) > EMPTY
-    counts = np.where(used, counts + prior * possible / possible.sum(1, keepdims=True), rows)
-    return counts / counts.sum(1, keepdims=True)
+    totals = counts.sum(1, keepdims=True)
+    used = totals > EMPTY
+    if prior:
+        counts += possible * (prior / possible.sum(1, keepdims=True))
+    return np.divide(counts, totals + prior, out=rows.copy(), where=used)
 
 
 def log_dirichlet(rows: np.ndarray, prior: float) -> float:

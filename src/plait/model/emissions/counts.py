@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from plait.arrays import for_kernels
+from plait.arrays import for_kernels, greatest, least
 from plait.kernels.lowlevel.simd import padded
 from plait.kernels.measures import add_by_index
 from plait.model.emissions.family import decoded, real_numbers, refuse
@@ -17,8 +17,8 @@ def shifted(values: np.ndarray, name: Hashable, limit: int, reason: str) -> np.n
         whole = np.nan_to_num(real_numbers(values, name), nan=-1)
         if (wrong := whole != np.floor(whole)).any():
             refuse(values, wrong, name, reason)
-    largest = whole.max(initial=0)
-    if whole.min(initial=0) < -1 or largest >= limit:
+    smallest, largest = (least(whole), greatest(whole)) if whole.size else (0, 0)
+    if smallest < -1 or largest >= limit:
         refuse(values, (whole < -1) | (whole >= limit), name, reason)
     encoded: np.ndarray = whole.astype(np.int32 if largest < 2**31 - 1 else np.int64, order="C")
     encoded += 1

@@ -5,8 +5,10 @@ import pandas as pd
 import pytest
 
 import plait
+from plait.learn.regression import missing
 from plait.learn.regression.screening import Stepwise
 from plait.learn.select.forecast.screen import CoarseScreen, Residuals, Screen
+from plait.learn.select.links import scan, shortlist
 
 SIZE = 30
 LABELS = np.array([f"code {status}" for status in range(SIZE)])
@@ -96,3 +98,41 @@ def test_a_link_to_an_exact_copy_is_found_with_no_rounding_error():
     echo = pd.Series(np.roll(numbers, 1)).map("s{}".format).mask(rng.random(400) < 0.65)
     links = plait.fit(pd.DataFrame({"number": numbers * 1.0, "echo": echo})).links
     assert links[["source", "target", "lag"]].to_numpy().tolist() == [["number", "echo", 1]]
+
+
+def test_a_sketch_of_the_sources_finds_the_links_that_all_their_columns_do(monkeypatch):
+    rng = np.random.default_rng(6)
+    codes = rng.integers(SIZE, size=(8, 1500))
+    for source, lag in enumerate((1, 2, 3)):
+        codes[4 + source] = rng.permutation(SIZE)[noisy(np.roll(codes[source], lag), 0.8, rng)]
+    table, blended = pd.DataFrame(LABELS[codes.T]), []
+    whole = plait.fit(table).links
+    monkeypatch.setattr(shortlist, "SCAN_OPERATIONS", 0)
+    monkeypatch.setattr(scan, "_RESCORED", 3)
+    rescored = scan._rescored
+    monkeypatch.setattr(scan, "_rescored", lambda *given: blended.append(1) or rescored(*given))
+    for links in whole, plait.fit(table).links:
+        found = links.sort_values("lag")[["source", "target", "lag"]].to_numpy().tolist()
+        assert found == [[0, 4, 1], [1, 5, 2], [2, 6, 3]]
+        assert links.strength.to_numpy() == pytest.approx(0.8, abs=0.03)
+    assert blended
+
+
+@pytest.mark.parametrize("least", [-np.inf, 2000, np.inf])
+def test_holes_in_blocks_get_the_means_of_plain_em_however_they_are_grouped(least, monkeypatch):
+    rng = np.random.default_rng(7)
+    values = rng.normal(size=(12, 12)) @ rng.normal(size=(12, 300)) + rng.normal(3, 1, (12, 300))
+    holes = (rng.random((4, 300)) < 0.25).repeat(3, 0)
+    filled, spread = np.where(holes, 3, values), np.zeros((12, 12))
+    monkeypatch.setattr(missing, "_COMMON_PRODUCTS", least)
+    monkeypatch.setattr(missing, "_MAX_ROUNDS", 40)
+    monkeypatch.setattr(missing, "_SETTLED", 0)
+    found = missing.conditional_means(filled, holes)
+    for _ in range(40):
+        mean, covariance = filled.mean(1), np.cov(filled, bias=True) + spread / 300
+        spread[:] = 0
+        for row, out in zip(filled.T, holes.T, strict=True):
+            slopes = np.linalg.solve(covariance[~out][:, ~out], covariance[~out][:, out]).T
+            row[out] = mean[out] + slopes @ (row - mean)[~out]
+            spread[np.ix_(out, out)] += covariance[out][:, out] - slopes @ covariance[~out][:, out]
+    np.testing.assert_allclose(found, filled, atol=0.02)

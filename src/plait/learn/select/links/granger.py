@@ -325,7 +325,8 @@ def _imputed(shortlist: Shortlist) -> list[np.ndarray]:
     for parent in shortlist.parents():
         holes[parent] &= parent.source not in polled
     holed = [parent for parent in shortlist.parents() if holes[parent].any()]
-    if not holed:
+    # With no link to test, each hole's guess from its own past will do.
+    if not holed or all(parent.source == target for parent in shortlist.parents()):
         return list(groups.values())
     held = {parent[:2] for parent in shortlist.parents()}
     for source, lag, view in holed if sum(map(len, groups.values())) <= _WIDEST else ():

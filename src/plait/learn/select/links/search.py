@@ -24,8 +24,9 @@ from plait.learn.select.links.dropouts import stray_zeros, with_zeros_alone
 from plait.learn.select.links.granger import TargetRegression, Tested, tested
 from plait.learn.select.links.oscillation import Oscillation, find_oscillation
 from plait.learn.select.links.ranges import measured, working_codings
+from plait.learn.select.links.scan import shortlists
 from plait.learn.select.links.series import Coding, Series, with_baseline
-from plait.learn.select.links.shortlist import Candidates, shortlists
+from plait.learn.select.links.shortlist import SCAN_OPERATIONS, Candidates
 from plait.learn.select.links.shutdowns import shutdowns
 from plait.learn.select.links.stale import stale_cells
 from plait.learn.select.links.strength import Effect
@@ -34,7 +35,6 @@ from plait.threads import serial_blas
 _CHUNKS = 32  # pieces of work, while that leaves each between these numbers of targets
 _CHUNK_SIZES = 6, 32
 _SAMPLED = 6  # sites, on which an oscillation is tried first
-_SCAN_OPERATIONS = 3e10  # for all the lags that plait tries unasked
 _ABSORBED = 0.1  # of an input's variance; if the baseline leaves less, the input is the baseline
 
 
@@ -251,7 +251,7 @@ def _with_absorbed(
 
 def _horizon(series: Series) -> int:
     """As far back as the sequences' length and a small budget allow."""
-    affordable = _SCAN_OPERATIONS / max(2 * int(series.starts[-1]) ** 2 * series.table.rows, 1)
+    affordable = SCAN_OPERATIONS / max(2 * int(series.starts[-1]) ** 2 * series.table.rows, 1)
     longest = min(settings.HORIZON, series.steps / settings.STEPS_PER_LAG, max(affordable, 3))
     return max(int(longest), 1)
 

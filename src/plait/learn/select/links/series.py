@@ -1,6 +1,6 @@
 """A table as the link test reads it: standardised columns, less the baseline that they share."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,10 +12,10 @@ from plait.learn.regression.baseline import DRIFT, JUMPS, Baseline, select_basel
 from plait.learn.regression.cycles import find_period, finest_period
 from plait.learn.regression.screening import Stepwise, principal_axes
 from plait.learn.select.links.jumps import shared_jumps
+from plait.model.features import fading_sums
 from plait.model.history import MEMORY, History
-from plait.model.schema import Schema
 from plait.model.site import apply_cuts
-from plait.ragged import median_length, starts_of
+from plait.ragged import median_length, pieces, starts_of
 
 _DEGENERATE = 1e-4  # the share of a column's variance below which the earlier ones determine it
 
@@ -70,15 +70,34 @@ class Series:
         return cls(history, list(codings), np.vstack(blocks), known, Baseline())
 
     @cached_property
-    def anomalies(self) -> History:
-        """A numeric column for each column of each source."""
+    def _anomalies(self) -> np.ndarray:
+        """The scores less the baseline, with NaN in holes."""
         values = self.baseline.removed(self.scores)
         for source in np.flatnonzero(self.polled).tolist():
             gaps = self.table.gaps(self.known[source])
             last = np.arange(len(gaps)) - np.where(gaps < MEMORY, gaps, 0)
             span = slice(*self.starts[source : source + 2])
             values[span] = values[span, last] * _decay(values[span.start], self.table) ** gaps
-        return _as_history(values, self.table)
+        return values
+
+    def _block(self, source: int) -> tuple[np.ndarray, np.ndarray]:
+        """A source's anomalies, and a mask of the rows that have them."""
+        block = self._anomalies[self.starts[source] : self.starts[source + 1]]
+        return block, ~np.isnan(block[:1]).all(0)
+
+    @cached_property
+    def _persistences(self) -> list[np.ndarray]:
+        """By source, the autocorrelation of each column."""
+        found = []
+        for block, known in map(self._block, range(len(self.codings))):
+            pairs = np.flatnonzero(known[1:] & known[:-1] & (self.table.positions[1:] > 0))
+            if not len(pairs):
+                found.append(np.zeros(len(block)))
+                continue
+            changes = np.square(block.take(pairs + 1, 1) - block.take(pairs, 1)).mean(1, np.float64)
+            variances = block.compress(known, 1).var(1, np.float64) + 1e-30
+            found.append(np.maximum(1 - changes / variances / 2, 0))
+        return found
 
     @cached_property
     def adjacent(self) -> np.ndarray:
@@ -104,20 +123,30 @@ class Series:
     @cached_property
     def persistence(self) -> np.ndarray:
         """The autocorrelation of each source's first column."""
-        return np.array(
-            [
-                self.anomalies.scale(int(first)).persistence if coding.width else 0.0
-                for first, coding in zip(self.starts, self.codings, strict=False)
-            ]
-        )
+        return np.array([own[:1].sum() for own in self._persistences])
 
     @cached_property
     def values(self) -> np.ndarray:
         """`(columns, rows)`. A hole has what its column's past expects."""
         smooth = self.persistence.max() > settings.SMOOTH  # single precision would lose the steps
-        columns = [self.anomalies.numbers(column) for column in range(self.starts[-1])]
-        values = np.array(columns, np.float64 if smooth else np.float32)
-        return values.reshape(-1, self.table.rows)
+        values = self._anomalies.astype(np.float64 if smooth else np.float32)
+        for source, block in enumerate(pieces(values, self.starts)):
+            known = self._block(source)[1]
+            if len(block) and len(holes := np.flatnonzero(~known)):
+                gaps = self.table.gaps(known)[holes]
+                powers = self._persistences[source][:, None] ** np.arange(gaps.max() + 1)
+                faded = block.take(holes - gaps, 1, mode="clip") * powers.take(gaps, 1)
+                block[:, holes] = np.where(gaps < MEMORY, faded, 0)
+        return values
+
+    def fading_means(self, source: int, half_life: int) -> np.ndarray:
+        """Of its leading columns before each row. Half a row at the mean steadies the first."""
+        leading, known = (
+            self.columns(source)[: self.codings[source].leading],
+            self._block(source)[1],
+        )
+        sums = fading_sums(leading, known, self.table.positions, half_life)
+        return sums[:-1] / (sums[-1] + 0.5)
 
     def decay(self, source: int) -> float:
         """The autocorrelation of its first column over one step, however far apart it is read."""
@@ -235,13 +264,6 @@ def _decay(values: np.ndarray, table: History) -> float:
         return 0.5
     correlation = 1 - changes.mean() / (2 * values[rows].var() + 1e-30)
     return float(max(correlation, len(changes) ** -0.5) ** (1 / gap))
-
-
-def _as_history(values: np.ndarray, table: History) -> History:
-    nothing, columns = np.zeros((table.rows, 0)), tuple(range(len(values)))
-    numbers: dict[Hashable, np.ndarray] = dict(enumerate(values))
-    schema = Schema(numeric_inputs=columns)
-    return History(Coded(nothing, table.table.starts, (), nothing, schema=schema, numbers=numbers))
 
 
 def _coded(table: History, source: int) -> tuple[Coding, np.ndarray]:

@@ -1,33 +1,37 @@
-"""Each site's possible parents, by stepwise regression among those that one scan finds promising.
+"""What may explain each site, and stepwise regression among a few such candidates.
 
 An influence rule is linear in its parents' indicators, so least squares is nearly as sharp as the
-likelihood. One matrix product for each lag scores every source against several targets.
+likelihood.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import compress
 from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy.special import chdtrc
 
-from plait.arrays import logs
 from plait.learn import settings
-from plait.learn.regression.screening import Stepwise, lagged_products, normal_score
+from plait.learn.regression.screening import Stepwise
 from plait.learn.select.knowledge import Knowledge
 from plait.learn.select.links.oscillation import Oscillation
 from plait.learn.select.links.series import Series
-from plait.model.features import Age, FadingMemory, Feature
-from plait.ragged import starts_of
+from plait.model.features import Age, FadingMemory
+from plait.model.history import contrasts
+from plait.ragged import pieces, starts_of
 
 # What is tested: a source's first column on the target's first, if they are amounts; a slow
 # number's last change likewise; all columns on all; or a number and its distance from its mean.
 View = Literal["amount", "change", "whole", "bend"]
-_VIEWS: tuple[View, ...] = ("amount", "change", "whole", "bend")
-_POOL = 24  # candidates that one scan hands to stepwise regression
-_SCANS = 3
+VIEWS: tuple[View, ...] = ("amount", "change", "whole", "bend")
 _MOST_PARENTS = 24
+SCAN_OPERATIONS = 3e10  # for all the lags that plait tries unasked
+_WIDE = 16  # columns; a narrower site's weakest links can pass the test, and blends would miss some
+_SPARSE = 2  # rows for each pair of statuses, below which only a gross link passes the test
+_BLEND_LEVEL = 0.1  # which blends reach for half the memories that barely enter, and all the strong
+_FEWEST_BLENDS = 4  # of a source's columns: with fewer, a link could be orthogonal to them by luck
 
 
 class Parent(NamedTuple):
@@ -36,8 +40,16 @@ class Parent(NamedTuple):
     view: View = "whole"
 
 
-# Features are of the target's own past.
-Regressor = Parent | tuple[Feature, ...] | Literal["oscillation"]
+# A memory and an age are of the target's own past.
+Regressor = Parent | FadingMemory | Age | Literal["oscillation"]
+
+
+class Sketch(NamedTuple):
+    """The sources' columns, with a few blends in place of those of a `wide` one."""
+
+    values: np.ndarray
+    starts: np.ndarray
+    wide: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,6 +134,26 @@ class Candidates:
             mask[source] = followed < settings.BEND_FOLLOWED * (bend @ bend)
         return mask
 
+    @cached_property
+    def fewest_columns(self) -> int:
+        """That any link reads."""
+        return min((c.leading for c in self.series.codings if c.width), default=0)
+
+    @cached_property
+    def sketch(self) -> Sketch | None:
+        """None if all the columns can be afforded, or nearly."""
+        series, leading = self.series, np.array([c.leading for c in self.series.codings])
+        operations = 2 * int(leading.sum()) * len(leading) * series.table.rows * self.horizon
+        width = max(int(SCAN_OPERATIONS / 2 / max(operations, 1)), _FEWEST_BLENDS)
+        sparse = _SPARSE * leading**2 > series.table.rows
+        if not (wide := sparse & (leading > max(2 * width, _WIDE))).any():
+            return None
+        blocks = [
+            _blended(block, width) if is_wide else block
+            for block, is_wide in zip(pieces(series.values, series.starts), wide, strict=True)
+        ]
+        return Sketch(np.vstack(blocks), starts_of(list(map(len, blocks))), wide)
+
     def view_weights(self, target: int) -> np.ndarray:
         """`(views, sources)`: each view's share of a link's test."""
         _, wide, slow = self._sources
@@ -133,7 +165,7 @@ class Candidates:
     def weight(self, parent: Parent, target: int) -> float:
         if parent in self.given:
             return 1.0
-        return float(self.view_weights(target)[_VIEWS.index(parent.view), parent.source])
+        return float(self.view_weights(target)[VIEWS.index(parent.view), parent.source])
 
     def lag_weights(self, lags: np.ndarray) -> np.ndarray:
         """How much less likely a link is at each lag than at the first, before the data."""
@@ -160,8 +192,11 @@ class Candidates:
             assert self.oscillation is not None
             return self.oscillation.past.take(rows, 1)
         if not isinstance(regressor, Parent):
-            history = series.table if isinstance(regressor[0], Age) else series.anomalies
-            values = np.vstack([feature.values(history) for feature in regressor])
+            values = (
+                regressor.values(series.table)
+                if isinstance(regressor, Age)
+                else series.fading_means(target, regressor.half_life)
+            )
             return values.take(rows, 1).astype(series.values.dtype, copy=False)
         if regressor.source in self.latent:
             shares = series.baseline.removed(self.latent[regressor.source][target, 1:])
@@ -190,16 +225,14 @@ class Candidates:
 
     def memories(self, target: int) -> list[Regressor]:
         """The target's own older steps, its fading means, and the age of its visit."""
-        coding, first = self.series.codings[target], int(self.series.starts[target])
-        table = self.series.table
+        coding, table = self.series.codings[target], self.series.table
         steps = table.rows / (len(table.table.starts) - 1)
         view: View = "amount" if coding.ordered and coding.width > 1 else "whole"
         lags = range(2, min(settings.OWN_LAGS, int(steps) - 1) + 1)
-        columns = range(first, first + coding.leading)
         half_lives = [half for half in settings.HALF_LIVES if half <= steps / 4]
         memories: list[Regressor] = [Parent(target, lag, view) for lag in lags]
-        memories += [tuple(FadingMemory(c, h, "numbers") for c in columns) for h in half_lives]
-        return [*memories, (Age(target),)] if half_lives and not coding.ordered else memories
+        memories += [FadingMemory(target, half) for half in half_lives]
+        return [*memories, Age(target)] if half_lives and not coding.ordered else memories
 
 
 class Shortlist:
@@ -215,27 +248,33 @@ class Shortlist:
         }
         self.tried: Sequence[Regressor] = ()
         self.residuals: np.ndarray = self.outcomes  # whitened, once it is first extended
-        memories = candidates.memories(target)
+        fits = candidates.series.codings[target].leading < self.room
+        memories = candidates.memories(target) if fits else []
+        if memories and candidates.sketch and candidates.sketch.wide[target]:
+            memories = self._promising(memories)
         self.extend(memories, np.full(len(memories), settings.MEMORY_LEVEL))
+
+    @property
+    def room(self) -> float:
+        """A further regressor must have fewer columns, to leave two rows for each."""
+        return len(self.rows) / 2 - sum(map(len, self.values.values()))
 
     def parents(self) -> list[Parent]:
         return [regressor for regressor in self.values if isinstance(regressor, Parent)]
 
     def priors(self, pool: Sequence[Parent]) -> np.ndarray:
-        views = [self.weights[_VIEWS.index(parent.view), parent.source] for parent in pool]
+        views = [self.weights[VIEWS.index(parent.view), parent.source] for parent in pool]
         return np.array(views) * self.candidates.lag_weights(np.array([p.lag for p in pool]))
 
     def extend(self, pool: Sequence[Regressor], levels: np.ndarray, most: int = 99) -> bool:
         """Take in those whose p-values are under their `levels`, best first. True if any were."""
         candidates, held, self.tried = self.candidates, len(self.values), pool
         groups = [candidates.values(regressor, self.target, self.rows) for regressor in pool]
-        fit = Stepwise([*self.values.values(), *groups], self.outcomes)
-        for slot in range(held):
-            fit.toggle(slot)
+        fit = self._fit(groups)
         outcomes = np.array([candidates.outcomes(r, self.target) for r in pool], np.int64)
         waiting, slots = np.ones(len(pool), bool), np.arange(held, held + len(pool))
         while waiting.any() and len(self.values) < min(held + most, _MOST_PARENTS):
-            waiting &= len(fit.columns) + fit.widths[held:] < len(self.rows) / 2
+            waiting &= fit.widths[held:] < self.room
             margins = np.log(levels) - log_p_values(fit, slots, outcomes)
             if not waiting.any() or margins[waiting].max() < 0:
                 break
@@ -246,6 +285,23 @@ class Shortlist:
         self.residuals = fit.whitener().astype(self.outcomes.dtype) @ fit.residuals()
         return len(self.values) > held
 
+    def _promising(self, pool: list[Regressor]) -> list[Regressor]:
+        """Those of which a few blends show anything. All the columns would cost far more."""
+        blends = [
+            _blended(self.candidates.values(regressor, self.target, self.rows), 2 * _FEWEST_BLENDS)
+            for regressor in pool
+        ]
+        slots, outcomes = np.arange(len(pool)) + len(self.values), len(self.outcomes)
+        found = log_p_values(self._fit(blends), slots, np.full(len(pool), outcomes))
+        return list(compress(pool, found < np.log(_BLEND_LEVEL)))
+
+    def _fit(self, groups: list[np.ndarray]) -> Stepwise:
+        """With the regressors so far in, and these waiting."""
+        fit = Stepwise([*self.values.values(), *groups], self.outcomes)
+        for slot in range(len(self.values)):
+            fit.toggle(slot)
+        return fit
+
     def is_curve(self, parent: Parent) -> bool:
         """Whether the link could also be tested as a line."""
         given = parent in self.candidates.given
@@ -255,6 +311,10 @@ class Shortlist:
         del self.values[curve]
         line = curve._replace(view="amount")
         self.values[line] = self.candidates.values(line, self.target, self.rows)
+
+
+def _blended(columns: np.ndarray, count: int) -> np.ndarray:
+    return contrasts(len(columns)).T[:count] @ columns
 
 
 def _link(regressor: Regressor) -> object:
@@ -270,98 +330,3 @@ def log_p_values(fit: Stepwise, slots: np.ndarray, outcomes: np.ndarray) -> np.n
     return np.where(
         p_values > 1e-300, np.log(np.maximum(p_values, 1e-300)), np.minimum(bounds, -691)
     )
-
-
-def shortlists(candidates: Candidates, targets: Sequence[int], level: float) -> list[Shortlist]:
-    """`level` is the p-value at which a link at the first lag enters."""
-    growing = found = [Shortlist(candidates, target) for target in targets]
-    reach = candidates.horizon
-    for _ in range(_SCANS):
-        pools = zip(growing, _scan(growing, reach, level) if growing else [], strict=True)
-        growing = [s for s, pool in pools if pool and s.extend(pool, level * s.priors(pool))]
-        if candidates.chooses_lags:  # further back, nothing was even promising
-            reach = max((parent.lag for s in growing for parent in s.parents()), default=1)
-            reach = min(reach + 1, candidates.horizon)
-    for shortlist in found:
-        for source in np.flatnonzero(candidates.knowledge.required[shortlist.target]).tolist():
-            absent = all(parent.source != source for parent in shortlist.parents())
-            if absent and source < len(candidates.lagged) and candidates.lagged[source]:
-                lags = range(1, (1 if candidates.chooses_lags else candidates.horizon) + 1)
-                shortlist.extend([Parent(source, lag) for lag in lags], np.ones(len(lags)), 1)
-    return found
-
-
-def _scan(growing: list[Shortlist], reach: int, level: float) -> list[list[Parent]]:
-    """For each shortlist, the candidates that correlate most with its residuals."""
-    candidates, series = growing[0].candidates, growing[0].candidates.series
-    sources, lags = np.flatnonzero(candidates.lagged), np.arange(1, reach + 1)
-    slow = np.flatnonzero(candidates.view_weights(0)[1])
-    changes = [candidates.unlagged(Parent(source, 1, "change")) for source in slow.tolist()]
-    tops = starts_of([len(shortlist.residuals) for shortlist in growing])
-    residuals = np.zeros((tops[-1], series.table.rows), series.values.dtype)
-    for top, shortlist in zip(tops, growing, strict=False):
-        residuals[top : top + len(shortlist.residuals), shortlist.rows] = shortlist.residuals
-
-    def squares(values: np.ndarray) -> np.ndarray:
-        products = lagged_products(residuals, values, lags.tolist(), series.table.positions)
-        np.square(products, out=products)
-        return np.divide(
-            products, np.vecdot(values, values) / values.shape[1] + 1e-12, out=products
-        )
-
-    levels, steps = squares(series.values), squares(np.vstack([series.values[:0], *changes]))
-    bends = squares(series.bends[candidates.bendable])
-    firsts, widths = series.starts[sources], np.diff(series.starts)[sources]
-    places = np.arange(widths.max(initial=0))[:, None]
-    ordered = np.array([series.codings[source].ordered for source in sources.tolist()], bool)
-
-    def by_source(columns: np.ndarray) -> np.ndarray:
-        return np.einsum(
-            "lps,ps->ls", columns.take(firsts + places, 1, mode="clip"), places < widths
-        )
-
-    pools = []
-    for top, shortlist in zip(tops, growing, strict=False):
-        height, rows = len(shortlist.residuals), len(shortlist.rows)
-        linear = candidates.outcomes(Parent(0, 1, "amount"), shortlist.target)
-        scores = np.zeros((len(_VIEWS), len(lags), len(series.codings)))
-        if shortlist.weights[0].any():
-            lead = levels[:, top : top + linear].sum(1)
-            amounts = np.where(ordered, lead[:, firsts], by_source(lead))
-            scores[0][:, sources] = normal_score(
-                amounts / rows, np.where(ordered, 1, widths) * linear
-            )
-        scores[1][:, slow] = normal_score(steps[:, top : top + linear].sum(1) / rows, linear)
-        whole = by_source(levels[:, top : top + height].sum(1))
-        scores[2][:, sources] = normal_score(whole / rows, widths * height)
-        bent = normal_score(bends[:, top : top + linear].sum(1) / rows, linear)
-        # Only where a line or the cuts show less, as they do of a U.
-        others = scores.max(0)[:, candidates.bendable]
-        scores[3][:, candidates.bendable] = bent * (bent > others)
-        pools.append(_pool(shortlist, np.square(np.maximum(scores, 0)) / 2, level))
-    return pools
-
-
-def _pool(shortlist: Shortlist, evidence: np.ndarray, level: float) -> list[Parent]:
-    """The best candidates by their `(views, lags, sources)` evidence and their prior weights."""
-    candidates, target = shortlist.candidates, shortlist.target
-    sources = candidates.lagged & candidates.knowledge.allowed[target, : len(candidates.lagged)]
-    lags = candidates.lag_weights(np.arange(1, evidence.shape[1] + 1))
-    priors = logs(shortlist.weights * sources * level)[:, None] + np.log(lags)[:, None]
-    held = [parent for parent in shortlist.parents() if parent.source < len(sources) and parent.lag]
-    for parent in held:
-        priors[:, parent.lag - 1 : parent.lag, parent.source] = -np.inf
-    margins = evidence + priors
-    # The scan understates a source that resembles the parents, so the first lag gets a free try.
-    promising = margins > -settings.SCAN_SLACK
-    if sources.sum() <= _POOL:
-        promising[:, 0] |= priors[:, 0] > -np.inf
-    promising[_VIEWS.index("bend")] &= (margins > 0)[_VIEWS.index("bend")]
-    best = np.flatnonzero(promising)
-    best = best[np.argsort(-margins.flat[best], kind="stable")[:_POOL]]
-    places = zip(*(axis.tolist() for axis in np.unravel_index(best, margins.shape)), strict=True)
-    pool = [Parent(source, lag + 1, _VIEWS[view]) for view, lag, source in places]
-    own = Parent(target, 1, "bend")  # for which a site that resembles the target could stand in
-    if candidates.bendable[target] and own not in held and any(p.view == "bend" for p in pool):
-        pool.append(own)
-    return pool if set(pool) - set(shortlist.tried) else []

@@ -12,6 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 DRAWS = 600
+# A link of many cells gets fewer, which still place its interval to a fifth of a standard error.
+_MANY_CELLS, _FEW_DRAWS = 200, 200
 _TIE = 1.9  # standard errors within which a cell ties with the minimum
 _CAUTION = 3.0  # standard errors added to each cell when choosing the minimum
 
@@ -50,7 +52,10 @@ class LinkEstimate(NamedTuple):
         return self.loadings @ (self.means @ self.coefficients).T
 
     def effect(self, rng: np.random.Generator) -> Effect:
-        shape = *self.coefficients.shape, DRAWS
+        shape = (
+            *self.coefficients.shape,
+            DRAWS if self.coefficients.size <= _MANY_CELLS else _FEW_DRAWS,
+        )
         errors = self.roots[0] @ rng.standard_normal(shape).reshape(len(self.roots[0]), -1)
         errors = errors.reshape(shape)
         errors = self.roots[1] @ errors if len(self.roots) > 1 else errors

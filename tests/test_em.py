@@ -283,7 +283,7 @@ def test_many_logistic_sites_reach_their_maxima_in_few_steps():
         return Network({i: Site(2, Logistic([0, 0], rule)) for i, rule in enumerate(rules)})
 
     data = network(1).simulate(3000)
-    fit = network(0).fit(data)
+    fit = network(0).fit(data, prior=0)
     assert fit.converged and len(fit.history) < 40
     # At a maximum, each parent's status is followed by as many 1s as are predicted.
     errors = data.to_numpy()[1:] - fit.model.predict(data).to_numpy()[1:, :, 1]

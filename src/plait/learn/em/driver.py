@@ -12,6 +12,7 @@ from plait import progress
 from plait.data.coded import Coded
 from plait.infer.engine import infer
 from plait.learn.em.ascent import Ascent, Position
+from plait.learn.em.curvature import with_curvature
 from plait.learn.em.expectation import Expectation
 from plait.learn.em.pieces import Logits
 from plait.learn.em.stochastic import Walk, rounds
@@ -72,6 +73,8 @@ def _improved(
         coded, effort.method, executor, split, effort.shared_by
     )
     walk = Walk(expectation)
+    if effort.tol is not None and expectation.mostly_seen:
+        unknowns = with_curvature(unknowns, coded)
     here = Position(unknowns, expectation if effort.tol is None else walk, start)
     if here.objective == -np.inf:  # asked in the usual way, the engine names the step at fault
         infer(unknowns.filled(start), coded, Verb.COUNTS, effort.method)
@@ -90,9 +93,7 @@ def _improved(
         progress.report("fitting", len(ascent.history))
     here, history, converged = ascent.here, ascent.history, ascent.converged
     if walk.sampled and here.objective > -np.inf:
-        later = islice(
-            rounds(here, walk, effort.tol, seen and not apart), effort.max_iter - len(history)
-        )
+        later = islice(rounds(here, walk, effort.tol, seen), effort.max_iter - len(history))
         for here, converged in later:  # noqa: B007
             history.append(here.objective)
     return _scored(here, history, converged)

@@ -13,6 +13,7 @@ import numpy as np
 from plait import progress
 from plait.infer.answer import Carried
 from plait.learn.em.ascent import Position
+from plait.learn.em.effects import ShrunkLogits
 from plait.learn.em.expectation import Expectation, Expected
 from plait.learn.em.pieces import Logits, Piece, Probabilities
 from plait.learn.em.unknowns import Values
@@ -21,6 +22,9 @@ from plait.model.spec import Spec
 _FIRST_ROUND, _FEWEST_STEPS = 16, 48
 _DIRECT_ROUND = 8  # its first half outlasts the momentum of the steps before
 _MOMENTUM = 0.8  # up to five times the pace of EM along a ridge; more would add mostly noise
+# Each of a rule's terms takes only its share of a Newton step. With this momentum, steps of up to
+# three times the length are stable.
+_NEWTON_STRETCH, _NEWTON_MOMENTUM = 2, 0.5
 # A round has gained nothing below these nats for each free parameter, which chance alone makes
 # worth a half; or below this share of the log-likelihood, which its estimate cannot tell.
 _LEVEL, _NOISE = 0.01, 1e-4
@@ -73,6 +77,8 @@ def _pushed(piece: Piece, old: Any, value: Any, improved: Any) -> Any:
     """The M-step, with a share of the step before."""
     if isinstance(piece, Probabilities):
         return piece.at(np.sqrt(improved) + _MOMENTUM * (np.sqrt(value) - np.sqrt(old)), improved)
+    if isinstance(piece, ShrunkLogits) and piece.newton:
+        return value + _NEWTON_STRETCH * (improved - value) + _NEWTON_MOMENTUM * (value - old)
     return improved + _MOMENTUM * (value - old) if isinstance(piece, Logits) else improved
 
 

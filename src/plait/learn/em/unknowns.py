@@ -11,6 +11,7 @@ from plait.errors import InputError
 from plait.graph.reads import later_terms
 from plait.kernels.layout import COVARIATE, TABLE, WEIGHT
 from plait.learn.em.durations import Lasting
+from plait.learn.em.effects import EFFECT_PRECISION, ShrunkLogits, effect_places
 from plait.learn.em.emissions import Measured
 from plait.learn.em.expectation import EStep, Expected
 from plait.learn.em.logits import chain_logits
@@ -78,7 +79,7 @@ class Unknowns:
                 # Beside a level for each status, a bias adds nothing.
                 plain[[piece.blocks[0] - (piece.blocks[0] not in spec.opening), *piece.blocks]] = 0
         if (plain & logits).any():
-            self.pieces.append(_logits(spec, coded, plain & logits, owners[:blocks]))
+            self.pieces.append(_logits(spec, coded, plain & logits, owners[:blocks], prior))
         groups: dict[int, list[int]] = {}
         for array in families:
             if free[array]:
@@ -291,7 +292,9 @@ def _redundant(spec: Spec, rules: np.ndarray, matrices: np.ndarray) -> int:
     return len(full) - len(np.unique(full))
 
 
-def _logits(spec: Spec, coded: Coded, chosen: np.ndarray, owners: np.ndarray) -> Logits:
+def _logits(
+    spec: Spec, coded: Coded, chosen: np.ndarray, owners: np.ndarray, prior: float
+) -> Logits:
     entries, block = _entries(spec, chosen, owners)
     blocks, free = spec.blocks, np.unique(block)
     # Adding to a whole row changes nothing, nor does moving an effect's common row to the bias.
@@ -300,7 +303,9 @@ def _logits(spec: Spec, coded: Coded, chosen: np.ndarray, owners: np.ndarray) ->
     count = ((blocks.rows[free] - effect) * (blocks.width[free] - 1)).sum()
     start = entries.pooled(spec.parameters) / np.bincount(entries.slots)
     count -= np.count_nonzero(start <= NEVER / 2)
-    return Logits(entries, start, int(count), entries.pooled(_curvatures(spec, coded)))
+    curvature = entries.pooled(_curvatures(spec, coded))
+    places = effect_places(spec, coded, block, np.isin(block, free[effect]), start)
+    return ShrunkLogits(entries, start, int(count), curvature, places, EFFECT_PRECISION * prior)
 
 
 def _curvatures(spec: Spec, coded: Coded) -> np.ndarray:

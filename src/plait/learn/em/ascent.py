@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from plait.data.coded import Coded
+from plait.learn.em.durations import Lasting
 from plait.learn.em.expectation import EStep
 from plait.learn.em.ridges import Ridges
 from plait.learn.em.separation import separation
@@ -43,14 +44,26 @@ class Position:
         return Position(self.unknowns, self._expectation, values)
 
     @cached_property
+    def _guides(self) -> Values:
+        """The M-step, as far as the gradient needs it: that of durations is a fit of its own."""
+        pairs = zip(self.unknowns.pieces, self.values, strict=True)
+        return [
+            value if isinstance(piece, Lasting) else piece.improved(value, self.expected)
+            for piece, value in pairs
+        ]
+
+    @cached_property
     def improved(self) -> Values:
         """The M-step."""
-        pairs = zip(self.unknowns.pieces, self.values, strict=True)
-        return [piece.improved(value, self.expected) for piece, value in pairs]
+        pairs = zip(self.unknowns.pieces, self._guides, strict=True)
+        return [
+            piece.improved(value, self.expected) if isinstance(piece, Lasting) else value
+            for piece, value in pairs
+        ]
 
     @cached_property
     def slopes(self) -> list[Slope]:
-        parts = zip(self.unknowns.pieces, self.values, self.improved, strict=True)
+        parts = zip(self.unknowns.pieces, self.values, self._guides, strict=True)
         return [piece.slope(value, better, self.expected) for piece, value, better in parts]
 
     @cached_property
@@ -59,7 +72,7 @@ class Position:
 
     def values_at(self, step: np.ndarray) -> Values:
         points = split(self.slope.point + step, self.slopes)
-        parts = zip(self.unknowns.pieces, points, self.improved, strict=True)
+        parts = zip(self.unknowns.pieces, points, self._guides, strict=True)
         return [piece.at(point, better) for piece, point, better in parts]
 
     def shifted(self, step: np.ndarray) -> "Position":

@@ -6,7 +6,7 @@ from itertools import accumulate
 import numpy as np
 
 from plait import progress
-from plait.learn.static.scores import TIE, Choice, ParentSets
+from plait.learn.static.scores import TIE, Choice, ParentSets, Variables
 
 
 def first_order(families: Sequence[ParentSets]) -> list[int]:
@@ -31,6 +31,19 @@ class OrderSearch:
         self.choices = [
             family.choose(self._before[self._rank[v]]) for v, family in enumerate(families)
         ]
+        # For each variable, those whose choice it can change, and those that it cannot pass.
+        self._readers, self._bound = [0] * len(families), [0] * len(families)
+        for variable, choice in enumerate(self.choices):
+            self._toggle(variable, choice.sensitive)
+            for parent in families[variable].required:
+                self._bound[variable] |= 1 << parent
+                self._bound[parent] |= 1 << variable
+
+    def _toggle(self, reader: int, variables: Variables) -> None:
+        while variables:
+            last = variables.bit_length() - 1
+            self._readers[last] ^= 1 << reader
+            variables ^= 1 << last
 
     def run(self) -> list[float]:
         """Climb to a local maximum. Returns the score after each sweep."""
@@ -56,12 +69,14 @@ class OrderSearch:
         """Move a variable to its best place, trying each by passing one neighbour at a time."""
         families, choices, before, order = self.families, self.choices, self._before, self.order
         family, home, bit = families[variable], self._rank[variable], 1 << variable
-        best_gain, best_place = 0.0, home
+        best_gain, best_place, bound = 0.0, home, self._bound[variable]
         for step, end in (1, len(order)), (-1, -1):
             gain, choice = 0.0, choices[variable]
+            near = bound | self._readers[variable] | choice.sensitive
             for place in range(home + step, end, step):
-                other = order[place]
-                if other in family.required or variable in families[other].required:
+                if not near >> (other := order[place]) & 1:
+                    continue
+                if bound >> other & 1:
                     break
                 if choices[other].sensitive & bit:
                     gain += families[other].choose(before[place] ^ bit).score - choices[other].score
@@ -69,6 +84,7 @@ class OrderSearch:
                     gain -= choice.score
                     choice = family.choose(before[place + (step > 0)] & ~bit)
                     gain += choice.score
+                    near |= choice.sensitive
                 if gain > best_gain + TIE:
                     best_gain, best_place = gain, place
         if best_place == home:
@@ -105,5 +121,6 @@ class OrderSearch:
             return False
         self._adopt(order)
         for variable, choice in changed.items():
+            self._toggle(variable, choice.sensitive ^ self.choices[variable].sensitive)
             self.choices[variable] = choice
         return True

@@ -63,7 +63,7 @@ def test_any_network_can_turn_approximate_at_any_step_and_be_resumed(seed, chain
 
 
 def test_logistic_networks_are_followed_by_particles(monkeypatch):
-    monkeypatch.setattr(step, "_STEP_BUDGET", 0)
+    monkeypatch.setattr(step, "STEP_BUDGET", 0)
     monkeypatch.setattr(blocks, "CHEAP_CELL", 0)
     model = logistic(5, [2] * 5, seed=0)
     data = with_holes(model, 30, seed=0)

@@ -68,6 +68,36 @@ class ResumableFilter:
         self._note(clock)
         return beliefs
 
+    def take_steady(self, rows: list[Row]) -> list[tuple[Any, float]] | None:
+        """The beliefs and the log-likelihood after each, if all are possible and a step apart.
+
+        Otherwise None, and nothing is taken. The last goes alone, since a later row may undo it.
+        """
+        online, clock, clocks = copy.copy(self.points[1].online), self.points[1].clock, []
+        try:
+            for row in rows:
+                if row.moment is not None:
+                    if clock is None:
+                        return None
+                    clock = clock.seeing(tick := clock.tick(row.moment))
+                    if clock.moves(tick) != (1, False):
+                        return None
+                    clock = replace(clock, last=tick, stray=None)
+                clocks.append(clock)
+            answers = online._update_all([(row.observed, row.clock_time) for row in rows[:-1]])
+            before = Point(copy.copy(online), clocks[-2])
+            if answers is None:
+                return None
+            last = online._update(rows[-1].observed, rows[-1].clock_time)
+        except (InputError, ImpossibleError):
+            return None
+        if not last.exact:
+            return None
+        self.points = before, Point(online, clock)
+        for clock in clocks:
+            self._note(clock)
+        return [*answers, (last, online.log_likelihood)]
+
     def _placed(self, clock: Clock, tick: int) -> tuple[Point, Clock, int, str | None] | None:
         """The point that a row follows, the clock after it, its steps, and why if that is odd."""
         before, now = self.points

@@ -2,7 +2,8 @@
 
 import io
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from plait.io.reader.stream import HeaderError, Row, RowReader
 from plait.io.reading import known_to
 
 _LONGEST_LINE = 2**24
+_FEWEST_TOGETHER = 8  # fewer rows are quicker one at a time, by plans that are remembered
 
 
 def run(
@@ -45,19 +47,42 @@ def run(
         if sys.stdin.isatty():
             terminal.remark("Type a row of column names, and then the rows.")
         with saving(watcher.save):
-            for number, line in enumerate(_lines(options.encoding), 1):
-                try:
+            catch_up = watcher.catch_up if isinstance(watcher, TableWatcher) else lambda: None
+            for number, line in enumerate(_lines(options.encoding, catch_up), 1):
+                with _leaving_out():
                     watcher.take(line, number)
-                except (HeaderError, terminal.OutputError):
-                    raise
-                except InputError as error:
-                    terminal.complain(f"Left out: {error}")
             watcher.finish()
 
 
-def _lines(encoding: str) -> Iterator[str]:
+@contextmanager
+def _leaving_out() -> Iterator[None]:
     try:
-        text = io.TextIOWrapper(sys.stdin.buffer, encoding, errors="replace")
+        yield
+    except (HeaderError, terminal.OutputError):
+        raise
+    except InputError as error:
+        terminal.complain(f"Left out: {error}")
+
+
+class _Input(io.BufferedIOBase):
+    """Standard input, which calls `before_waiting` whenever what has arrived is used up."""
+
+    def __init__(self, before_waiting: Callable[[], None]) -> None:
+        self._before_waiting = before_waiting
+
+    def readable(self) -> bool:
+        return True
+
+    def read1(self, size: int = -1, /) -> bytes:
+        self._before_waiting()
+        stream: Any = sys.stdin.buffer
+        return bytes(stream.read1(size))
+
+
+def _lines(encoding: str, before_waiting: Callable[[], None]) -> Iterator[str]:
+    source: Any = _Input(before_waiting)
+    try:
+        text = io.TextIOWrapper(source, encoding, errors="replace")
     except LookupError as error:
         raise InputError(f"--encoding names {encoding!r}, which is not known") from error
     yield from iter(lambda: text.readline(_LONGEST_LINE), "")
@@ -83,21 +108,59 @@ class TableWatcher:
         self.unpadded = np.arange(sizes.max()) < sizes[:, None]
         self.save, self.as_json = self.resumable.save, as_json
         self.began = self.warned = False
+        # An alert asks about each row's filter, and a saved state must not outrun the answers.
+        self.batching = not self.alerts and state is None
+        self.waiting: list[tuple[Row, int]] = []  # with its line's number
 
     def take(self, line: str, number: int) -> None:
-        row = self.reader.read(line, number)
-        if row is not None and (beliefs := self.resumable.take(row)) is not None:
-            self._answer(row, beliefs)
+        try:
+            row = self.reader.read(line, number)
+        except InputError:
+            self.catch_up()
+            raise
+        if row is not None:
+            self.waiting.append((row, number))
+            # The first time decides how later ones are read.
+            if not self.batching or (row.moment is not None and not self.resumable.points[1].clock):
+                self.catch_up()
+
+    def catch_up(self) -> None:
+        """Answer the rows that have been read."""
+        waiting, self.waiting = self.waiting, []
+        rows, before = [row for row, _ in waiting], self.resumable.points[1].online
+        if len(rows) >= _FEWEST_TOGETHER and (found := self.resumable.take_steady(rows)):
+            total = before.log_likelihood
+            for step, (row, (beliefs, now)) in enumerate(
+                zip(rows, found, strict=True), before.steps
+            ):
+                self._say(row, beliefs, step, (total, now), {})
+                total = now
+            return
+        for row, self.reader.line in waiting:  # which errors name
+            with _leaving_out():
+                if (beliefs := self.resumable.take(row)) is not None:
+                    before, after = (point.online for point in self.resumable.points)
+                    answers = {
+                        alert.name: alert.answer(row, self.resumable) for alert in self.alerts
+                    }
+                    totals = before.log_likelihood, after.log_likelihood
+                    self._say(row, beliefs, after.steps - 1, totals, answers)
 
     def finish(self) -> None:
-        """A table's header is checked as it comes, so nothing is left to say."""
+        self.catch_up()
 
-    def _answer(self, row: Row, beliefs: Any) -> None:
-        before, now = (point.online for point in self.resumable.points)
-        answers = {alert.name: alert.answer(row, self.resumable) for alert in self.alerts}
+    def _say(
+        self,
+        row: Row,
+        beliefs: Any,
+        step: int,
+        totals: tuple[float, float],
+        answers: dict[str, Any],
+    ) -> None:
+        """`totals` are the log-likelihoods before and after the row, and `answers` the alerts'."""
         probabilities = {name: chance for name, (chance, _, _) in answers.items()}
         alerts = [alert for _, _, alert in answers.values() if alert]
-        exact, step = beliefs.exact and all(sure for _, sure, _ in answers.values()), now.steps - 1
+        exact = beliefs.exact and all(sure for _, sure, _ in answers.values())
         if not exact and not self.warned:
             self.warned = True
             terminal.remark(f"From step {step} on, the answers are approximate.")
@@ -105,8 +168,8 @@ class TableWatcher:
             return
         facts = {
             "time": step if row.time is None else row.time,
-            "surprise": before.log_likelihood - now.log_likelihood,
-            "log_likelihood": now.log_likelihood,
+            "surprise": totals[0] - totals[1],
+            "log_likelihood": totals[1],
         }
         if self.as_json:
             rows = zip(self.statuses.items(), beliefs.to_numpy().tolist(), strict=True)

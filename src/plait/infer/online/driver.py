@@ -16,7 +16,7 @@ from plait.data.rows import code_steps
 from plait.errors import ApproximationWarning, InputError
 from plait.infer.impossible import hide_sites, impossible_at, site_order
 from plait.infer.lone import DurationFilter
-from plait.infer.online import snapshot
+from plait.infer.online import backlog, snapshot
 from plait.infer.online.lagged import with_lagged
 from plait.infer.online.messages import Frontier
 from plait.infer.online.recent import with_recent
@@ -86,6 +86,26 @@ class Online:
             ahead._state = state._replace(context=context, last_rows=recent, lagged=lagged)
         self._state = ahead._state
         return Present(self._spec, marginals, accuracy)
+
+    def _update_all(self, rows: list[tuple[Any, Any]]) -> list[tuple[Present, float]] | None:
+        """Take pairs of a row and its moment at once: the beliefs and log-likelihood after each.
+
+        None, with no change, if they must be taken one at a time.
+        """
+        spec, state, steps = self._spec, self._state, []
+        if not backlog.can_batch(spec, self._method, state):
+            return None
+        context, recent = state.context, state.last_rows
+        for row, moment in rows:
+            for coded, context in code_steps(spec, row, context, moment):  # noqa: B007, B020
+                coded, recent = with_recent(spec, recent, coded)
+                steps.append(coded)
+        found = backlog.advanced_by_all(spec, self._method, state, steps)
+        if found is None or len(steps) > len(rows):
+            return None
+        self._state = found[0]._replace(context=context, last_rows=recent)
+        pairs = zip(found[1], found[2].tolist(), strict=True)
+        return [(Present(spec, marginals, Accuracy()), total) for marginals, total in pairs]
 
     def state(self) -> dict[str, object]:
         """Plain data, fit for JSON, from which `model.online(state=...)` resumes.

@@ -1,10 +1,12 @@
 """One exact step of the online filter: the usual blocks, resumed from their last messages."""
 
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
 from plait.data.coded import Coded
+from plait.infer.answer import Answer
 from plait.infer.engine import run
 from plait.infer.online.messages import Frontier, joined, state_count
 from plait.infer.tapes import Messages
@@ -53,18 +55,18 @@ def plan_step(
     if (step := plans.get(key)) is None:
         if len(plans) >= max(_KEPT_PLANS, _KEPT_CELLS // max(window.codes.size, 20)):
             plans.clear()
-        step = plans[key] = _plan_step(spec, window, old, outside, reach)
+        step = plans[key] = plan_rows(spec, window, old, outside, reach, window.rows - 1)
     return step
 
 
-def _plan_step(
-    spec: Spec, window: Coded, old: Frontier, outside: np.ndarray, reach: np.ndarray
+def plan_rows(
+    spec: Spec, window: Coded, old: Frontier, outside: np.ndarray, reach: np.ndarray, begin: int
 ) -> Step:
-    begin, hidden = window.rows - 1, window.codes < 0
+    """Plan the rows from `begin` on."""
+    hidden = window.codes < 0
     roles = np.where(hidden, layout.DROPPED, layout.GIVEN).astype(np.int8)
-    roles[begin, ~outside] = np.where(hidden[begin], layout.HIDDEN, structure.known_roles(spec))[
-        ~outside
-    ]
+    new = np.where(hidden[begin:], layout.HIDDEN, structure.known_roles(spec))
+    np.copyto(roles[begin:], new, where=~outside)
     links = np.arange(roles.size)
     for tied in map(list, old.cells):
         roles.flat[tied], links[tied] = layout.HIDDEN, tied[0]
@@ -76,7 +78,7 @@ def _plan_step(
     columns = structure.site_columns(spec)
     plan = Plan(
         Verb.FILTER, sites, columns, int(spec.columns[-1]), hidden.sum(0), [], roles,
-        np.flatnonzero(roles[begin] == layout.OBSERVED), blocks, np.arange(len(blocks)),
+        np.flatnonzero((roles[begin:] == layout.OBSERVED).any(0)), blocks, np.arange(len(blocks)),
     )  # fmt: skip
 
     sources: dict[int, list[int]] = {}
@@ -87,7 +89,7 @@ def _plan_step(
     resume_at, first_sizes = np.full(len(blocks), starts[-1]), np.ones(len(blocks), np.int64)
     merges, free = [], int(starts[-1]) + 1
     for block, messages in sources.items():
-        first_sizes[block] = np.prod([sizes[message] for message in messages])
+        first_sizes[block] = min(prod(sizes[message] for message in messages), 2**62)
         resume_at[block] = starts[messages[0]] if len(messages) == 1 else free
         if len(messages) > 1:
             merges.append((block, messages))
@@ -108,6 +110,14 @@ def take_step(
 
     The frontier's positions are for the window without its first `forgotten` rows.
     """
+    answer, logs = run_rows(spec, window, old, step)
+    shift = forgotten * spec.variables
+    cells = tuple(tuple(cell - shift for cell in tied) for tied in step.cells)
+    return Frontier(cells, logs.copy()), answer.marginals[-1], float(answer.log_likelihoods[0])
+
+
+def run_rows(spec: Spec, window: Coded, old: Frontier, step: Step) -> tuple[Answer, np.ndarray]:
+    """The answer, and the tables of the new messages."""
     tables, before = [old.logs, np.zeros(1)], old.messages(spec) if step.merges else []
     tables += [joined([before[k] for k in parts]).logs.ravel() for _, parts in step.merges]
     first, size = sum(map(len, tables)), step.size
@@ -115,8 +125,4 @@ def take_step(
     messages = Messages(
         sweeps.FILTERED, logs, first + step.places, step.resume_at, step.first_sizes
     )
-    answer = run(step.plan, spec, window, messages=messages, strict=False)
-    shift = forgotten * spec.variables
-    cells = tuple(tuple(cell - shift for cell in tied) for tied in step.cells)
-    new = Frontier(cells, logs[first : first + size].copy())
-    return new, answer.marginals[-1], float(answer.log_likelihoods[0])
+    return run(step.plan, spec, window, messages=messages, strict=False), logs[first:-1]

@@ -19,7 +19,7 @@ from plait.plan.blocks import AUTO_MEMORY
 from plait.plan.effort import EFFORTS, SECOND
 from plait.plan.memory import require_room
 
-_STEP_BUDGET = 0.05 * SECOND
+STEP_BUDGET = 0.05 * SECOND
 
 
 def advanced(
@@ -112,11 +112,9 @@ class _Step:
             advice = 'method="auto" approximates it'
             require_room(step.bytes, "an exact step of the online filter", advice)
             return None
-        if blocks is None or (step.cost <= _STEP_BUDGET * effort and step.bytes <= AUTO_MEMORY):
+        if blocks is None or (step.cost <= STEP_BUDGET * effort and step.bytes <= AUTO_MEMORY):
             return None
-        dear = np.append(
-            ~blocks.affordable(blocks.costs, blocks.bytes, _STEP_BUDGET, effort), False
-        )
+        dear = np.append(~blocks.affordable(blocks.costs, blocks.bytes, STEP_BUDGET, effort), False)
         return np.asarray(dear[blocks.of_cell].any(0)) if dear.any() else None
 
     def _approximate(self, variables: np.ndarray) -> None:

@@ -68,9 +68,8 @@ class RowReader:
         name, text = next(iter(times.items()))
         if ":" in text or not name:  # further columns are parts of the time only after a bare date
             times = {name: text}
-        parts = [self._column(name, text) for name, text in times.items()]
         time = " ".join(times.values())
-        readings = self._moments(parts, time)
+        readings = self._moments(times, time)
         clock_time = readings[-1][0] if readings[-1].dtype == parsing.MOMENT else None
         return Row(observed, time, readings[0], clock_time)
 
@@ -98,9 +97,8 @@ class RowReader:
         if self.header is None:
             self._take_header([tidy(name) for name in fields])
             return None
-        if [
-            tidy(name) for name in fields[: len(self.header)]
-        ] == self.header and self._is_heading():
+        repeats = all(map(str.__eq__, map(tidy, fields), self.header))
+        if repeats and len(fields) >= len(self.header) and self._is_heading():
             return None
         if len(fields) < len(self.header) or "".join(fields[len(self.header) :]).strip():
             raise self.error(
@@ -197,17 +195,18 @@ class RowReader:
             self._values[role, text] = value
         return value
 
-    def _moments(self, parts: list[FileColumn], text: str) -> list[np.ndarray]:
+    def _moments(self, times: dict[str, str], text: str) -> list[np.ndarray]:
         """The commonest spellings take a short cut, since they come with every row."""
         if self.counting and text.isdecimal() and len(text) < 15:
             return [np.array([float(text)])]
         with suppress(ValueError):
             if (
-                len(parts) == 1
+                len(times) == 1
                 and "-" in text
                 and not (moment := datetime.fromisoformat(text)).tzinfo
             ):
                 return [np.array([moment], parsing.MOMENT)]
+        parts = [self._column(name, cell) for name, cell in times.items()]
         ways = parsing.read_times(
             parts, self.options.day_first, self.options.usual.get("day_first")
         )

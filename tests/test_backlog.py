@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import plait
-from plait.cli import run
+from plait.cli import outputs, run
 from plait.infer.online import backlog
 
 
@@ -46,21 +46,41 @@ def test_batches_of_any_length_match_single_rows_in_random_networks(batches):
 
 
 def test_watch_answers_a_backlog_as_it_does_single_rows(batches, tmp_path, monkeypatch, capsys):
-    table = plait.example("nyc-delays")[:1500]
+    table = plait.example("nyc-delays")[:1200]
     plait.fit(table).model.save(model := tmp_path / "model.json")
-    holed = table.mask(np.random.default_rng(0).random(table.shape) < 0.1)
-    lines = holed.to_csv().splitlines()
-    lines[300], lines[600] = "oops", lines[598]
-    del lines[1200]
+    assert plait.load(model)._spec.offsets
+    lines = table[:500].mask(np.random.default_rng(0).random((500, 6)) < 0.1).to_csv().splitlines()
+    lines[100], lines[300] = "oops", lines[298]
+    del lines[320]
 
-    def watched(*options):
+    def watched():
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO("\n".join(lines).encode())))
-        assert run(["watch", str(model), *options]) == 0
+        assert run(["watch", str(model)]) == 0
         printed, errors = capsys.readouterr()
         return pd.read_csv(io.StringIO(printed), index_col="time"), errors
 
-    single, complaints = watched("--state", str(tmp_path / "state.json"))
-    assert not batches and "row 301" in complaints and "row 601" in complaints
+    with monkeypatch.context() as patch:
+        patch.setattr("plait.cli.commands.watch._FEWEST_TOGETHER", 10**9)
+        single, complaints = watched()
+    assert not batches and "row 101" in complaints and "row 301" in complaints
     together, errors = watched()
-    assert sum(batches) > 500 and errors == complaints
+    assert sum(batches) > 400 and errors == complaints
     pd.testing.assert_frame_equal(together, single, rtol=0, atol=2e-6)
+
+
+def test_an_interrupted_backlog_saves_the_rows_that_were_answered(batches, tmp_path, monkeypatch):
+    rule = plait.Table(["pump"], [[0.9, 0.1], [0.5, 0.5]])
+    model, printed = plait.Network({"pump": plait.Site(2, rule)}), []
+    model.save(tmp_path / "model.json")
+
+    def print_row(cells):
+        printed.append(cells)
+        if len(printed) == 21:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(outputs, "print_row", print_row)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"pump\n" + b"0\n1\n" * 25)))
+    run(["watch", str(tmp_path / "model.json"), "--state", str(tmp_path / "state.json")])
+    saved = model.online(state=tmp_path / "state.json")
+    assert batches == [49] and saved.steps == 20
+    assert saved.log_likelihood == pytest.approx(printed[-1][2])

@@ -68,35 +68,44 @@ class ResumableFilter:
         self._note(clock)
         return beliefs
 
-    def take_steady(self, rows: list[Row]) -> list[tuple[Any, float]] | None:
-        """The beliefs and the log-likelihood after each, if all are possible and a step apart.
+    def take_steady(self, rows: list[Row], answer: Callable[[Row, Any, float], None]) -> bool:
+        """Take rows together, and `answer` each with its beliefs and the log-likelihood so far.
 
-        Otherwise None, and nothing is taken. The last goes alone, since a later row may undo it.
+        Nothing happens unless all are possible and a step apart. The last goes alone, since a
+        later row may undo it.
         """
         online, clock, clocks = copy.copy(self.points[1].online), self.points[1].clock, []
         try:
             for row in rows:
                 if row.moment is not None:
                     if clock is None:
-                        return None
+                        return False
                     clock = clock.seeing(tick := clock.tick(row.moment))
                     if clock.moves(tick) != (1, False):
-                        return None
+                        return False
                     clock = replace(clock, last=tick, stray=None)
                 clocks.append(clock)
             answers = online._update_all([(row.observed, row.clock_time) for row in rows[:-1]])
             before = Point(copy.copy(online), clocks[-2])
             if answers is None:
-                return None
+                return False
             last = online._update(rows[-1].observed, rows[-1].clock_time)
         except (InputError, ImpossibleError):
-            return None
+            return False
         if not last.exact:
-            return None
-        self.points = before, Point(online, clock)
-        for clock in clocks:
-            self._note(clock)
-        return [*answers, (last, online.log_likelihood)]
+            return False
+        answers, answered = [*answers, (last, online.log_likelihood)], 0
+        try:
+            for row, clock, (beliefs, total) in zip(rows, clocks, answers, strict=True):
+                self._note(clock)
+                answered += 1
+                answer(row, beliefs, total)
+        except BaseException:  # the state that is saved must end where the answers do
+            for row in rows[:answered]:
+                self.take(row)
+            raise
+        self.points, self._catching_up = (before, Point(online, clock)), False
+        return True
 
     def _placed(self, clock: Clock, tick: int) -> tuple[Point, Clock, int, str | None] | None:
         """The point that a row follows, the clock after it, its steps, and why if that is odd."""

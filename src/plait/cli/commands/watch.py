@@ -108,8 +108,6 @@ class TableWatcher:
         self.unpadded = np.arange(sizes.max()) < sizes[:, None]
         self.save, self.as_json = self.resumable.save, as_json
         self.began = self.warned = False
-        # An alert asks about each row's filter, and a saved state must not outrun the answers.
-        self.batching = not self.alerts and state is None
         self.waiting: list[tuple[Row, int]] = []  # with its line's number
 
     def take(self, line: str, number: int) -> None:
@@ -120,21 +118,20 @@ class TableWatcher:
             raise
         if row is not None:
             self.waiting.append((row, number))
-            # The first time decides how later ones are read.
-            if not self.batching or (row.moment is not None and not self.resumable.points[1].clock):
+            # An alert asks about each row's filter. The first time decides how later ones are read.
+            if self.alerts or (row.moment is not None and not self.resumable.points[1].clock):
                 self.catch_up()
 
     def catch_up(self) -> None:
         """Answer the rows that have been read."""
         waiting, self.waiting = self.waiting, []
-        rows, before = [row for row, _ in waiting], self.resumable.points[1].online
-        if len(rows) >= _FEWEST_TOGETHER and (found := self.resumable.take_steady(rows)):
-            total = before.log_likelihood
-            for step, (row, (beliefs, now)) in enumerate(
-                zip(rows, found, strict=True), before.steps
-            ):
-                self._say(row, beliefs, step, (total, now), {})
-                total = now
+        self._answer(waiting)
+
+    def _answer(self, waiting: list[tuple[Row, int]]) -> None:
+        if len(waiting) >= _FEWEST_TOGETHER and self.resumable.points[1].online._can_batch:
+            if not self._took_together([row for row, _ in waiting]):  # for one odd row, perhaps
+                self._answer(waiting[: len(waiting) // 2])
+                self._answer(waiting[len(waiting) // 2 :])
             return
         for row, self.reader.line in waiting:  # which errors name
             with _leaving_out():
@@ -145,6 +142,16 @@ class TableWatcher:
                     }
                     totals = before.log_likelihood, after.log_likelihood
                     self._say(row, beliefs, after.steps - 1, totals, answers)
+
+    def _took_together(self, rows: list[Row]) -> bool:
+        online = self.resumable.points[1].online
+        totals = [online.log_likelihood]
+
+        def answer(row: Row, beliefs: Any, total: float) -> None:
+            self._say(row, beliefs, online.steps + len(totals) - 1, (totals[-1], total), {})
+            totals.append(total)
+
+        return self.resumable.take_steady(rows, answer)
 
     def finish(self) -> None:
         self.catch_up()

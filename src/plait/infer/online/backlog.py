@@ -5,6 +5,7 @@ import numpy as np
 from plait.data.coded import Coded
 from plait.infer.online import resuming
 from plait.infer.online.messages import Frontier, Message, shape_of
+from plait.infer.online.recent import with_recent
 from plait.infer.online.snapshot import FilterState
 from plait.infer.online.step import STEP_BUDGET
 from plait.kernels.exact.steps import AFTER, AFTER_END
@@ -12,12 +13,6 @@ from plait.model.spec import Spec
 from plait.plan import structure
 from plait.plan.blocks import AUTO_MEMORY
 from plait.plan.effort import EFFORTS
-
-
-def can_batch(spec: Spec, method: str, state: FilterState) -> bool:
-    """Whether the filter has been exact, and carries nothing but statuses from row to row."""
-    plain = not (spec.channels or spec.timers or state.rings or state.barren)
-    return plain and state.exact and method != "approximate"
 
 
 def advanced_by_all(
@@ -28,10 +23,9 @@ def advanced_by_all(
     None if one is impossible, or if they cost more than one exact step may.
     """
     begin, lags = len(state.codes), max(spec.longest_lag, 1)
-    codes = np.vstack([state.codes, *(row.codes for row in rows)])
-    covariates = np.vstack(
-        [np.zeros((begin, rows[0].covariates.shape[1])), *(row.covariates for row in rows)]
-    )
+    new, recent = with_recent(spec, state.last_rows, _stacked(rows))
+    codes = np.vstack([state.codes, new.codes])
+    covariates = np.pad(new.covariates, [(begin, 0), (0, 0)])
     window, reach = Coded(codes, np.array([0, len(codes)]), (), covariates), structure.reach(spec)
     step = resuming.plan_rows(spec, window, state.frontier, state.outside, reach, begin)
     if step.cost > STEP_BUDGET * EFFORTS[method] or step.bytes > AUTO_MEMORY:
@@ -57,5 +51,18 @@ def advanced_by_all(
         log_likelihood=float(totals[-1]),
         codes=codes[-lags:].copy(),
         frontier=Frontier.of(messages),
+        last_rows=recent,
     )
     return state, answer.marginals[begin:], totals
+
+
+def _stacked(rows: list[Coded]) -> Coded:
+    times = [row.times for row in rows if row.times is not None]
+    return Coded(
+        np.vstack([row.codes for row in rows]),
+        np.array([0, len(rows)]),
+        (),
+        np.vstack([row.covariates for row in rows]),
+        numbers={name: np.hstack([row.numbers[name] for row in rows]) for name in rows[0].numbers},
+        times=np.hstack(times) if times else None,
+    )

@@ -87,23 +87,28 @@ class Online:
         self._state = ahead._state
         return Present(self._spec, marginals, accuracy)
 
+    @property
+    def _can_batch(self) -> bool:
+        """Whether the filter has been exact, and carries nothing but statuses from row to row."""
+        spec, state = self._spec, self._state
+        plain = not (spec.channels or spec.timers or state.rings or state.barren)
+        return plain and state.exact and self._method != "approximate"
+
     def _update_all(self, rows: list[tuple[Any, Any]]) -> list[tuple[Present, float]] | None:
         """Take pairs of a row and its moment at once: the beliefs and log-likelihood after each.
 
-        None, with no change, if they must be taken one at a time.
+        Only if it `_can_batch`. None, with no change, if they must be taken one at a time.
         """
         spec, state, steps = self._spec, self._state, []
-        if not backlog.can_batch(spec, self._method, state):
-            return None
-        context, recent = state.context, state.last_rows
+        context = state.context
         for row, moment in rows:
             for coded, context in code_steps(spec, row, context, moment):  # noqa: B007, B020
-                coded, recent = with_recent(spec, recent, coded)
                 steps.append(coded)
-        found = backlog.advanced_by_all(spec, self._method, state, steps)
-        if found is None or len(steps) > len(rows):
+        if len(steps) > len(rows) or len({coded.times is None for coded in steps}) > 1:
             return None
-        self._state = found[0]._replace(context=context, last_rows=recent)
+        if (found := backlog.advanced_by_all(spec, self._method, state, steps)) is None:
+            return None
+        self._state = found[0]._replace(context=context)
         pairs = zip(found[1], found[2].tolist(), strict=True)
         return [(Present(spec, marginals, Accuracy()), total) for marginals, total in pairs]
 

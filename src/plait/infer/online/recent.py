@@ -22,24 +22,25 @@ class PlainRecent(msgspec.Struct):
     numbers: list[list[float | None]]
 
 
-def with_recent(spec: Spec, recent: Recent | None, row: Coded) -> tuple[Coded, Recent | None]:
-    """The row with its features, and what to remember for the next."""
+def with_recent(spec: Spec, recent: Recent | None, new: Coded) -> tuple[Coded, Recent | None]:
+    """The new rows with their features, and what to remember for the next."""
     if not spec.offsets:
-        return row, None
-    codes, numbers = row.codes, np.array(list(row.numbers.values())).reshape(-1, 1)
+        return new, None
+    codes, numbers = new.codes, np.array(list(new.numbers.values())).reshape(-1, new.rows)
     if recent is not None:
         codes, numbers = np.vstack([recent.codes, codes]), np.hstack([recent.numbers, numbers])
-    rows = len(codes)
+    # Of times and covariates, only a row's own are read.
+    own = np.arange(new.rows - len(codes), new.rows).clip(0)
     window = Coded(
         codes,
-        np.array([0, rows]),
+        np.array([0, len(codes)]),
         (),
-        row.covariates.repeat(rows, 0),
-        numbers=dict(zip(row.numbers, numbers, strict=True)),
-        times=None if row.times is None else row.times.repeat(rows),  # only its own is read
+        new.covariates[own],
+        numbers=dict(zip(new.numbers, numbers, strict=True)),
+        times=None if new.times is None else new.times[own],
     )
-    row = replace(row, covariates=with_features(spec, window).covariates[-1:])
-    return row, Recent(codes[-spec.reach :], numbers[:, -spec.reach :])
+    new = replace(new, covariates=with_features(spec, window).covariates[-new.rows :])
+    return new, Recent(codes[-spec.reach :], numbers[:, -spec.reach :])
 
 
 def to_plain(recent: Recent) -> PlainRecent:

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from plait.learn.regression import autoregression
 from plait.learn.regression.autoregression import AutoregressionLearner
+from plait.learn.regression.ridge import NestedRidges
 
 
 def walks(rng, rows, width, persistence=0.8):
@@ -48,3 +49,18 @@ def test_its_errors_are_as_large_as_it_says(entries, monkeypatch):
     means, deviations = model.complete()
     assert ((means - truth)[missing] / deviations[missing]).std() == pytest.approx(1, abs=0.06)
     assert (means - truth)[missing].std() < 0.45
+
+
+def test_nested_ridges_match_each_regression_by_itself():
+    rng = np.random.default_rng(0)
+    gram, penalties = np.cov(rng.normal(size=(7, 30))), rng.random((3, 7))
+    targets, columns = np.array([2, 3, 4]), np.arange(7)
+    allowed = (columns < targets[:, None]) | (columns > 4)
+    ridges = NestedRidges(gram, targets, allowed)
+    expected = np.zeros((2, 3, 7))
+    for at, read in enumerate(allowed):
+        inverse = np.linalg.inv(gram[read][:, read] + np.diag(penalties[at, read]))
+        expected[0, at, read] = inverse @ gram[targets[at], read]
+        expected[1, at, read] = np.diag(inverse @ gram[read][:, read])
+    np.testing.assert_allclose(ridges.solve_and_count(penalties), expected, atol=1e-12)
+    np.testing.assert_allclose(ridges.solve(penalties), expected[0], atol=1e-12)

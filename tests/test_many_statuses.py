@@ -5,10 +5,13 @@ import pandas as pd
 import pytest
 
 import plait
-from plait.learn.regression import missing
+from plait.learn.regression import missing, multinomial
+from plait.learn.regression.multinomial import Multinomial, one_hot
 from plait.learn.regression.screening import Stepwise
 from plait.learn.select.forecast.screen import CoarseScreen, Residuals, Screen
+from plait.learn.select.impute.holes import column_holes
 from plait.learn.select.links import scan, shortlist
+from plait.model.history import contrasts
 
 SIZE = 30
 LABELS = np.array([f"code {status}" for status in range(SIZE)])
@@ -136,3 +139,37 @@ def test_holes_in_blocks_get_the_means_of_plain_em_however_they_are_grouped(leas
             row[out] = mean[out] + slopes @ (row - mean)[~out]
             spread[np.ix_(out, out)] += covariance[out][:, out] - slopes @ covariance[~out][:, out]
     np.testing.assert_allclose(found, filled, atol=0.02)
+
+
+def test_a_rough_score_is_near_the_whole_one_of_features_that_are_not_scored_again():
+    rng = np.random.default_rng(8)
+    *blocks, counts = one_hot(rng.integers(SIZE, size=(41, 900)), SIZE)
+    blocks = [contrasts(SIZE).T @ block for block in blocks]
+    residuals = [Residuals.of(counts, np.full_like(counts, 1 / SIZE), rng.random(900) < 0.7)]
+    (whole,), (rough,) = (s.scores(residuals) for s in (Screen(blocks), CoarseScreen(blocks, SIZE)))
+    np.testing.assert_allclose(rough, whole, rtol=0.02)
+
+
+def test_a_regression_on_many_statuses_reaches_its_optimum_in_few_steps(monkeypatch):
+    rng = np.random.default_rng(9)
+    source = rng.integers(SIZE, size=6000)
+    counts = one_hot(rng.permutation(SIZE)[noisy(source, 0.3, rng)], SIZE)
+    problem = one_hot(source, SIZE).T, counts
+    quick = Multinomial(*problem).fit(1.0, 0.3)
+    monkeypatch.setattr(multinomial, "MANY_STATUSES", SIZE)
+    monkeypatch.setattr(multinomial, "_CACHED", counts.size)
+    plain = Multinomial(*problem).fit(1.0, 0.3)
+    assert quick.converged and quick.history[-1] < plain.history[-1] + 2
+    assert 2 * len(quick.history) < len(plain.history)
+
+
+@pytest.mark.parametrize("width", [2, 2 * SIZE])
+def test_sums_by_fold_and_key_are_those_of_a_loop(width):
+    rng = np.random.default_rng(10)
+    known = rng.random(200) < 0.8
+    holes = column_holes(known, ~known, rng.integers(3, size=200), 3, np.array([0, 200]))
+    key, values = rng.integers(5, size=200), rng.random((known.sum(), width))
+    expected = np.zeros((4, 5, width))
+    for fold, own, row in zip(holes.folds, key, values, strict=False):
+        expected[fold, own] += row
+    np.testing.assert_allclose(holes.sums_by(key, values)[0], expected)

@@ -14,10 +14,9 @@ from plait import progress
 from plait.kernels.banded import condition, new_ring
 from plait.kernels.lowlevel.simd import padded
 from plait.learn.regression.ridge import (
+    NestedRidges,
     evidence_penalties,
     inverse_root,
-    solve,
-    solve_and_count,
     with_ridge,
 )
 from plait.ragged import starts_of
@@ -150,9 +149,9 @@ class AutoregressionLearner:
         sums = np.zeros((_FOLDS * orders, window, window))
         values, _ = _conditioned(by_fold, self._missing, sums)
         sums = (sums + np.triu(sums, 1).swapaxes(1, 2)).reshape(_FOLDS, orders, window, window)
-        folding = self._folding[1:]
+        folding = self._folding[1:-1]  # the last order folds nothing
         grams = np.zeros((_FOLDS, *self._basis.shape))
-        grams[:, :window, :window] = (folding @ sums[:, 1:] @ folding.swapaxes(1, 2)).sum(1)
+        grams[:, :window, :window] = sums[:, -1] + (folding @ sums[:, 1:-1] @ folding.mT).sum(1)
         for fold, gram in enumerate(grams):
             for rows in _batches(np.flatnonzero((self._folds == fold) & (self._orders > 0))):
                 windows = self._windows(values, rows)
@@ -171,7 +170,7 @@ class AutoregressionLearner:
         # A filled cell tells nothing of an effect, so a column with holes is shrunk harder.
         shares, least = self._shares[:, None], _LEAST_VARIANCE * count
         penalties = self._penalties / shares + least
-        masked, cross = gram * (allowed[:, None] & allowed[..., None]), gram[targets] * allowed
+        cross, equations = gram[targets] * allowed, NestedRidges(gram, targets, allowed)
 
         def noise_of(coefficients: np.ndarray, penalties: np.ndarray) -> np.ndarray:
             explained = np.vecdot(coefficients, cross + penalties * coefficients)
@@ -184,14 +183,13 @@ class AutoregressionLearner:
             return np.where(self._groups == 0, self._penalties, found)
 
         if adapt:
-            fits = np.array(list(map(solve_and_count, masked, cross, penalties)))
-            coefficients, self._used = fits[:, 0], fits[:, 1] * allowed
+            coefficients, self._used = equations.solve_and_count(penalties)
             self._penalties = adapted(0)
         else:
-            coefficients = solve(masked, cross, penalties)
+            coefficients = equations.solve(penalties)
         # Strong columns are picked out from this Gram matrix alone, so no fold sees its own.
         penalties = adapted(_FOCUS) / shares + least
-        coefficients = solve(masked, cross, penalties)
+        coefficients = equations.solve(penalties)
         noise = noise_of(coefficients, penalties)
         coefficients[np.arange(self._width), targets] = -1
         spreads = np.sqrt(noise + _LEAST_VARIANCE / sizes[targets] ** 2)

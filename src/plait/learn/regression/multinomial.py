@@ -18,13 +18,17 @@ from scipy.linalg.lapack import dpotrf
 
 from plait.learn.optimize import dot, minimize
 
+MANY_STATUSES = 8  # past which a status can be made ten times as likely
 PSEUDO_COUNT = 0.25  # of each status, spread over all rows, so that none is ever ruled out
 _INTERCEPT_PENALTY = 1e-3
 _SAFE_LOGIT = 40.0  # its exponential, and that of its negative, are normal in single precision
 _ROUNDING = 2e-7  # of a loss for each row, in single precision
+_COEFFICIENTS = 600  # past which a tolerance grows with their number, as their sampling error does
+_CACHED, _FEWEST_AT_ONCE = 100_000, 256  # logits that stay in the cache; rows that fill a product
 _JITTER = 1e-5  # of the Hessian's diagonal, which keeps it positive under that rounding
 _STEPS = (3, 5, 8, 16, 32, 64)  # between fresh Hessians, which change most at first
 _HESSIAN_ROWS = 10  # for each column: a sample's eigenvalues are then within a factor of 2
+_POOLED = 0.1  # of all the statuses' samples in each one's, which bounds an overshoot at tenfold
 _FEWEST_ROWS = 3  # which do for one of many statuses, whose weight lies on few rows
 
 
@@ -65,7 +69,9 @@ class _Likelihood(NamedTuple):
     points: np.ndarray  # (folds, statuses, columns + 1)
     losses: np.ndarray
     gradients: np.ndarray
-    shares: np.ndarray  # (folds, statuses - 1, rows): probabilities of the statuses after the first
+    shares: list[
+        np.ndarray
+    ]  # by stretch of rows: the first fold's, of the statuses after the first
 
 
 class Multinomial:
@@ -112,14 +118,20 @@ class Multinomial:
         self._blocks: np.ndarray | None = None
 
     def fit(self, penalties: np.ndarray | float, tolerance: float = 0.02) -> MultinomialFit:
-        """With a penalty for each column, until no fold expects to gain `tolerance` nats."""
+        """With a penalty for each column, until no fold expects to gain `tolerance` nats.
+
+        A very large problem may leave that much for every few hundred coefficients.
+        """
         folds, size, width = self._points.shape
         ridge = np.full(width, _INTERCEPT_PENALTY, np.float32)
         ridge[:-1] = penalties
+        tolerance *= max((size - 1) * width / _COEFFICIENTS, 1)
         tolerances = np.maximum(tolerance, _ROUNDING * self._totals.sum(1))
         history: list[float] = []
         warm = self._blocks is not None
         for attempt, steps in enumerate(_STEPS):
+            if self._blocks is None and size > MANY_STATUSES:
+                self._leap(ridge)
             if self._blocks is None or attempt:
                 self._blocks = self._information()
             roots = _inverse_roots(self._blocks, ridge)
@@ -141,34 +153,66 @@ class Multinomial:
         intercepts = points[..., -1] - coefficients @ self._means
         return MultinomialFit(coefficients, intercepts, dof, history, found.converged)
 
+    def _leap(self, ridge: np.ndarray) -> None:
+        """A first step, if it helps. To make a rare status `1 + x` times as likely, Newton would
+        add `x` to its logit where `log(1 + x)` is right, and many steps would go on undoing that.
+        """
+        flat, weights = self._points.reshape(len(self._points), -1), self._weights()
+        # At the start the statuses' blocks are much alike, so one inverse serves them all.
+        sizes = weights.sum(1) / (weights.sum() + 1e-20)
+        gram = (x := self._design * np.sqrt(weights.sum(0))) @ x.T
+        scales = ridge**-0.5
+        variances, axes = np.linalg.eigh(gram * np.outer(scales, scales))
+        axes, inverses = axes * scales[:, None], 1 / (sizes[:, None] * variances.clip(0) + 1)
+        losses, gradients = self._loss(ridge, flat)
+        move = -(gradients.reshape(self._points.shape) @ axes * inverses) @ axes.T
+        rises = np.maximum(_product(move, self._design), 0)
+        rises -= np.log1p(rises)
+        rises *= weights
+        move -= (_product(rises, self._design.T) @ axes * inverses) @ axes.T
+        points = self._points + move - move.mean(1, keepdims=True)
+        if self._loss(ridge, points.reshape(flat.shape))[0].sum() < losses.sum():
+            self._points = points
+
     def _likelihood(self, points: np.ndarray) -> _Likelihood:
         if not (points == self._last.points).all():
             self._last = self._evaluated(points)
         return self._last
 
     def _evaluated(self, points: np.ndarray) -> _Likelihood:
-        logits = _product(self._against_first @ points, self._design)
+        against, (folds, lines, rows) = self._against_first @ points, self._counts.shape
+        step = max(_CACHED // max(folds * lines, 1), _FEWEST_AT_ONCE)
+        losses, gradients, shares = self._part(against, slice(step))
+        parts = [shares]
+        for first in range(step, rows, step):
+            loss, gradient, shares = self._part(against, slice(first, first + step))
+            losses, gradients, parts = losses + loss, gradients + gradient, [*parts, shares]
+        return _Likelihood(points, losses, self._against_first.T @ gradients, parts)
+
+    def _part(self, against: np.ndarray, rows: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The losses and gradients of some rows, and the first fold's probabilities."""
+        design, counts, totals = (x[..., rows] for x in (self._design, self._counts, self._totals))
+        logits = _product(against, design)
         if self._offsets is not None:
-            logits += self._offsets
-        seen = np.einsum("fkn,fkn->fn", logits, self._counts)
+            logits += self._offsets[:, rows]
+        seen = np.einsum("fkn,fkn->fn", logits, counts)
         shift, first = 0.0, 1.0
         if max(logits.max(initial=0), -logits.min(initial=0)) > _SAFE_LOGIT:
             shift = logits.max(1, initial=0)
             logits -= np.expand_dims(shift, 1)
             np.maximum(logits, -_SAFE_LOGIT, out=logits)
             first = np.exp(-np.minimum(shift, _SAFE_LOGIT))
-        shares = np.exp(logits, out=logits)
-        sums = shares.sum(1)
+        odds = np.exp(logits, out=logits)
+        sums = odds.sum(1)
         sums += first
-        shares /= sums[:, None]
+        shares = odds[0] / sums[0]
+        residuals = np.multiply(odds, (totals / sums)[:, None], out=odds)
+        residuals -= counts
         losses = np.log(sums, out=sums)
         losses += shift
-        losses *= self._totals
+        losses *= totals
         losses -= seen
-        residuals = shares * self._totals[:, None]
-        residuals -= self._counts
-        gradients = self._against_first.T @ _product(residuals, self._design.T)
-        return _Likelihood(points, losses.sum(1).astype(np.float64), gradients, shares)
+        return losses.sum(1).astype(np.float64), _product(residuals, design.T), shares
 
     def _loss(self, ridge: np.ndarray, flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         points, losses, gradients, _ = self._likelihood(flat.reshape(self._points.shape))
@@ -176,14 +220,18 @@ class Multinomial:
         return losses + dot(pull, flat) / 2, gradients.reshape(flat.shape) + pull
 
     def _information(self) -> np.ndarray:
-        """Each status's block of the likelihood's Hessian, at the first fold's points."""
+        """Each status's block of the likelihood's Hessian."""
+        return _grams(self._design, self._weights())
+
+    def _weights(self) -> np.ndarray:
+        """`(blocks, rows)`: the rows' weights in those blocks, at the first fold's points."""
         folds, size, _ = self._points.shape
-        shares = self._likelihood(self._points).shares[0]
+        shares = np.concatenate(self._likelihood(self._points).shares, 1)
         if size != 2:  # with two statuses, the blocks are the same
             shares = np.concatenate([1 - shares.sum(0, keepdims=True), shares])
         # The factor makes the blocks exact where the statuses are equally likely.
         weights = self._totals.sum(0) * (size / max(size - 1, 1) / folds)
-        return _grams(self._design, np.maximum(shares * (1 - shares), 0) * weights)
+        return np.maximum(shares * (1 - shares), 0) * weights
 
     def _precondition(self, roots: np.ndarray, flat: np.ndarray) -> np.ndarray:
         steps = flat.reshape(self._points.shape).swapaxes(0, 1) @ roots @ roots.mT
@@ -211,6 +259,10 @@ def _grams(design: np.ndarray, weights: np.ndarray) -> np.ndarray:
         rows = np.flatnonzero(thresholds < chances)
         scaled = design.take(rows, 1) * np.sqrt(own[rows] / chances[rows])
         np.matmul(scaled, scaled.T, out=gram)
+    if len(grams) > MANY_STATUSES:
+        # Each small sample misses whole statuses of a parent, which all the samples together have.
+        shares = (weights.sum(1) / (weights.sum() + 1e-20))[:, None, None]
+        grams += _POOLED * (shares * grams.sum(0) - grams)
     # A rare column that the sample missed would otherwise leap.
     diagonals = np.einsum("kii->ki", grams)
     np.maximum(diagonals, 0.8 * weights @ np.square(design).T, out=diagonals)
@@ -219,15 +271,15 @@ def _grams(design: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 def _inverse_roots(blocks: np.ndarray, ridge: np.ndarray) -> np.ndarray:
     """R for each block, such that R R' inverts the penalised block."""
-    roots, hessians = np.zeros(blocks.shape, np.float32), blocks.astype(np.float64)
-    diagonals = hessians.reshape(len(blocks), -1)[:, :: len(ridge) + 1]
-    diagonals *= 1 + _JITTER
-    diagonals += ridge + 1e-9
-    roots.reshape(len(blocks), -1)[:, :: len(ridge) + 1] = 1
-    for root, hessian in zip(roots, hessians, strict=True):
-        factor, failed = dpotrf(hessian.T, lower=True, clean=False)
+    roots, diagonal = np.zeros(blocks.shape, np.float32), slice(None, None, len(ridge) + 1)
+    roots.reshape(len(blocks), -1)[:, diagonal] = 1
+    lifted = blocks.diagonal(0, 1, 2).astype(np.float64) * (1 + _JITTER) + (ridge + 1e-9)
+    for root, block, entries in zip(roots, blocks, lifted, strict=True):
+        hessian = block.astype(np.float64)
+        hessian.reshape(-1)[diagonal] = entries
+        factor, failed = dpotrf(hessian.T, lower=True, clean=False, overwrite_a=True)
         if failed:
-            root /= np.sqrt(hessian.diagonal())
+            root /= np.sqrt(entries)
         else:  # a solve from the right is thrice as quick as LAPACK's inverse
             root.T[...] = strsm(1, factor, root.T, side=1, lower=True, overwrite_b=True)
     return roots

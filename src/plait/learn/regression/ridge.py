@@ -1,6 +1,8 @@
 """Ridge regression from Gram matrices, with a penalty for each column that the evidence sets."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.linalg.lapack import dposv, dpotrf, dpotrs, dtrtri
@@ -29,6 +31,32 @@ def solve(grams: np.ndarray, crosses: np.ndarray, penalties: np.ndarray) -> np.n
             factor = _factor(with_ridge(grams, penalties)[at])
             found[at] = dpotrs(factor, crosses[at], lower=True)[0]
     return found
+
+
+class NestedRidges:
+    """Regressions of some columns of a Gram matrix, each on those of the one before and more.
+
+    Args:
+        allowed: `(targets, columns)`: what each reads. Penalties and results have that shape too.
+    """
+
+    def __init__(self, gram: np.ndarray, targets: np.ndarray, allowed: np.ndarray) -> None:
+        self._order = order = np.argsort(-allowed.sum(0), kind="stable")
+        self._gram, self._crosses = gram[order].take(order, 1), gram[targets].take(order, 1)
+        self._sizes = allowed.sum(1).tolist()
+
+    def solve(self, penalties: np.ndarray) -> np.ndarray:
+        return self._each(lambda *one: solve(*(part[None] for part in one)), penalties, 1)[0]
+
+    def solve_and_count(self, penalties: np.ndarray) -> np.ndarray:
+        """The coefficients, and the degrees of freedom of each."""
+        return self._each(solve_and_count, penalties, 2)
+
+    def _each(self, solver: Callable[..., Any], penalties: np.ndarray, results: int) -> np.ndarray:
+        found, penalties = np.zeros((results, *penalties.shape)), penalties.take(self._order, 1)
+        for at, n in enumerate(self._sizes):
+            found[:, at, :n] = solver(self._gram[:n, :n], self._crosses[at, :n], penalties[at, :n])
+        return found.take(self._order.argsort(), 2)
 
 
 def solve_and_count(

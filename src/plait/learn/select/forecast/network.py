@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from functools import partial
-from itertools import chain
+from itertools import chain, compress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,7 +11,9 @@ from plait import progress
 from plait.data.coded import Coded
 from plait.learn import settings
 from plait.learn.executors import spread
+from plait.learn.regression.multinomial import MANY_STATUSES
 from plait.learn.select.forecast.offers import Offers
+from plait.learn.select.forecast.screen import CoarseScreen, Residuals, Scores, Screen
 from plait.learn.select.forecast.site import SiteLearner
 from plait.model.history import frequencies
 from plait.model.rules import Influence, Input, Rule, Table
@@ -58,7 +60,7 @@ def _learn_batch(
     for learner, scores in zip(learners, first, strict=True):
         learner.choose_parents(scores)
     left = [learner.unexplained() for learner in learners]
-    second = offers.pool.scores([fits[0] for fits in left])
+    second = _second_scores(offers.pool, learners, [s[0] for s in first], [f[0] for f in left])
     for main, products in zip(
         second, offers.last_step.grouped([fits[1:] for fits in left]), strict=True
     ):
@@ -67,6 +69,17 @@ def _learn_batch(
         results.append(finish(learner))
         progress.report("Fitting sites", len(results), len(sites))
     return results
+
+
+def _second_scores(
+    pool: Screen, learners: list[SiteLearner], first: list[Scores], left: list[Residuals]
+) -> list[Scores]:
+    """A site that took no parent has much the same residuals, and so the same scores."""
+    if not isinstance(pool, CoarseScreen):
+        return pool.scores(left)
+    again = [bool(learner.parents) or learner.size <= MANY_STATUSES for learner in learners]
+    found = iter(pool.scores(list(compress(left, again))))
+    return [next(found) if anew else scores for anew, scores in zip(again, first, strict=True)]
 
 
 def make_sites(table: Coded, rules: dict[int, Rule]) -> dict[Hashable, Site]:

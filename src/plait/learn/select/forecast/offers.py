@@ -8,8 +8,9 @@ import numpy as np
 
 from plait.learn import settings
 from plait.learn.regression.cycles import calendar_features, find_period
+from plait.learn.regression.multinomial import MANY_STATUSES
 from plait.learn.select.forecast.delays import long_delays
-from plait.learn.select.forecast.screen import CoarseScreen, Residuals, Screen, bar
+from plait.learn.select.forecast.screen import PROMISING, CoarseScreen, Residuals, Screen, bar
 from plait.model.features import AnyFeature, Elapsed, Lag, Number, Reading
 from plait.model.history import History
 
@@ -113,6 +114,11 @@ class Offers:
         return self._screen(list(map(Lag, self.sites)))
 
     @cached_property
+    def narrowest(self) -> int:
+        """The fewest columns of any site's status."""
+        return min(map(self.history.size, self.sites)) - 1
+
+    @cached_property
     def _bends(self) -> tuple[np.ndarray, Screen | None]:
         """The sites that have numbers, and a screen over how far those are from their middle."""
         sites = [site for site in self.sites if self.history.has_numbers(site)]
@@ -135,7 +141,14 @@ class Offers:
         blocks = list(map(self.values, lags))
         lines = sum(map(self.history.size, self.targets)) / len(self.targets)
         width = max(int(_SCREEN_WORK / lines / len(lags)), _FEWEST_CONTRASTS)
-        return CoarseScreen(blocks, width) if 2 * width < max(map(len, blocks)) else Screen(blocks)
+        widest = max(map(len, blocks))
+        if len(blocks) < 2 * PROMISING:
+            return Screen(blocks)
+        if 2 * width < widest:
+            return CoarseScreen(blocks, width)
+        # Of many statuses, even all the columns are quicker to read roughly at first.
+        dear = lines > MANY_STATUSES and width < 4 * widest
+        return CoarseScreen(blocks, min(width, widest)) if dear else Screen(blocks)
 
     @cached_property
     def pool_layout(self) -> np.ndarray:

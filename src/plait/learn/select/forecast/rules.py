@@ -8,8 +8,10 @@ import numpy as np
 
 from plait.arrays import softmax
 from plait.learn import settings
+from plait.learn.regression.multinomial import MANY_STATUSES
 from plait.learn.regression.shrinkage import Prior, ShrunkMultinomial, fit_ridge
 from plait.learn.select.forecast.linear import GOLDEN, linear_of
+from plait.learn.select.forecast.screen import Residuals, Screen
 from plait.learn.select.forecast.site import SiteLearner
 from plait.learn.select.forecast.stages import Mixture, Regression
 from plait.model.features import (
@@ -184,6 +186,11 @@ def _stale(learner: SiteLearner) -> tuple[Linear | None, bool]:
     widths, counts = list(map(len, values)), learner.counts.take(at, 1)
     prior = Prior(widths * len(DECAYS), ["stale"] * len(DECAYS) * len(widths))
     offsets = learner.logistic.logs.take(at, 1)
+    if learner.size > MANY_STATUSES:  # a fit is then dear, and seldom kept
+        residuals = Residuals.of(counts, np.exp(offsets), np.ones(len(at), bool))
+        (scores,) = Screen(pieces(design, starts_of(widths * len(DECAYS)))).scores([residuals])
+        if max(scores.evidence().max(), scores.joint_evidence()) < 1:
+            return None, True
     fit, dof = ShrunkMultinomial(design, counts, prior, offsets).after(1)
     gain = float(((fit.log_probabilities(design.T, offsets) - offsets) * counts).sum()) - dof
     if gain < settings.RICHER_MARGIN:

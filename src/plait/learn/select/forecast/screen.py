@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from plait.learn import settings
-from plait.ragged import starts_of
+from plait.learn.regression.multinomial import MANY_STATUSES
+from plait.ragged import pieces, starts_of
 
-_PROMISING = 16
+PROMISING = 16
 
 
 class Scores(NamedTuple):
@@ -73,18 +74,20 @@ class Screen:
         fits = [Residuals(v[:1], w[:1]) if len(v) == 2 else Residuals(v, w) for v, w in fits]
         residuals, variances = (np.concatenate(part) for part in zip(*fits, strict=True))
         sizes = [len(fit.values) for fit in fits]
-        adding = np.diag([1 - (size > 1) / size for size in sizes])  # the free share of statuses
         cells = np.empty((2, len(residuals), len(self._centred)), self._centred.dtype)
         np.square(np.matmul(residuals, self._centred.T, out=cells[0]), out=cells[0])
         # The 1 is a unit prior, under which a status that hardly occurs counts for little.
         cells /= np.matmul(variances, self._squares.T, out=cells[1]) + 1
-        by_fit = adding.astype(cells.dtype).repeat(sizes, 1) @ cells
-        statistics, dof = np.add.reduceat(by_fit, self._firsts, 2).astype(float)
-        return list(map(Scores, statistics, dof))
+        return self._summed(_adding(sizes).astype(cells.dtype) @ cells)
+
+    def _summed(self, by_column: np.ndarray) -> list[Scores]:
+        """From `(2, fits, columns)` statistics and degrees of freedom."""
+        return list(map(Scores, *np.add.reduceat(by_column, self._firsts, 2).astype(float)))
 
     def grouped(self, groups: Sequence[Sequence[Residuals]]) -> list[list[Scores]]:
         """The scores of several groups of fits, from one pass over the features."""
-        scores = iter(self.scores([fit for group in groups for fit in group]))
+        fits = [fit for group in groups for fit in group]
+        scores = iter(self.scores(fits) if fits else [])
         return [[next(scores) for _ in group] for group in groups]
 
 
@@ -96,12 +99,38 @@ class CoarseScreen(Screen):
         self._blocks = blocks
 
     def scores(self, fits: Sequence[Residuals]) -> list[Scores]:
-        found = super().scores(fits)
-        for fit, scores in zip(fits, found, strict=True):
-            best = np.argsort(-scores.evidence(), kind="stable")[:_PROMISING]
-            (whole,) = Screen([self._blocks[at] for at in best]).scores([fit])
-            scores.statistics[best], scores.dof[best] = whole
-        return found
+        many = [fit for fit in fits if len(fit.values) > MANY_STATUSES]
+        few = [fit for fit in fits if len(fit.values) <= MANY_STATUSES]
+        found = iter(super().scores(few) if few else []), iter(self._rough(many) if many else [])
+        return [self._refined(next(found[len(fit.values) > MANY_STATUSES]), fit) for fit in fits]
+
+    def _refined(self, rough: Scores, fit: Residuals) -> Scores:
+        """With the most promising scored in full."""
+        best = np.argsort(-rough.evidence(), kind="stable")[:PROMISING]
+        (whole,) = Screen([self._blocks[at] for at in best]).scores([fit])
+        rough.statistics[best], rough.dof[best] = whole
+        return rough
+
+    def _rough(self, fits: Sequence[Residuals]) -> list[Scores]:
+        """As if each variance were a status's part times a row's, which saves half the products."""
+        parts = [fit.variances.sum(1, keepdims=True) for fit in fits]
+        rows = np.array([fit.variances.sum(0) for fit in fits])
+        spreads = (rows / (rows.sum(1, keepdims=True) + 1e-9)) @ self._squares.T + 1e-9
+        usual = spreads.mean(1)
+        scales = [1 / (part + 1 / size) for part, size in zip(parts, usual, strict=True)]
+        lines = np.concatenate([f.values * np.sqrt(s) for f, s in zip(fits, scales, strict=True)])
+        sums = np.empty((2, *spreads.shape), np.float32)
+        blocks = pieces(lines @ self._centred.T, starts_of(list(map(len, parts))))
+        for at, block in enumerate(blocks):
+            free = 1 - 1 / len(block)
+            sums[0, at] = free * np.einsum("kc,kc->c", block, block) / spreads[at]
+            sums[1, at] = free * np.vdot(parts[at], scales[at])
+        return self._summed(sums)
+
+
+def _adding(sizes: list[int]) -> np.ndarray:
+    """The matrix that sums each fit's statuses, times the share of them that is free."""
+    return np.diag([1 - (size > 1) / size for size in sizes]).repeat(sizes, 1)
 
 
 def bar(candidates: int) -> float:

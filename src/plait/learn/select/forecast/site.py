@@ -48,13 +48,15 @@ class SiteLearner(PlainLearner):
         """
         left = Residuals.of(self.counts, self.plain.probabilities, self.fresh, lenient=True)
         robust = self._left = Residuals.of(self.counts, self.plain.probabilities, self.fresh)
+        if self.offers.narrowest * (self.size - 1) > _WIDEST:  # no such product could be read
+            return [left]
         wave = np.cos(np.linspace(0, np.pi, len(self.fresh), dtype=np.float32))
         return [left, *map(robust.times, (2 * self.values(Lag(self.site))[0], wave))]
 
     def enrich(self, scores: Scores, products: Sequence[Scores]) -> None:
         """`scores` are over `Offers.pool`, and those of the `products` over `Offers.last_step`."""
         offers, history, margins = self.offers, self.offers.history, None
-        evidence = np.max([product.evidence() for product in products], 0)
+        evidence = np.max([product.evidence() for product in products] or [np.zeros(1)], 0)
         turning = (
             offers.sites[at]
             for at in np.argsort(-evidence)[:2]

@@ -157,11 +157,10 @@ class Target:
     def mixture(self, parents: Sequence[Lag]) -> Mixture:
         history, rows = self.offers.history, self.offers.rows
         labels, codes, alike = history.table.schema.statuses, [], []
+        places, own = {b: at for at, b in enumerate(labels[self.site])}, np.arange(self.size)
         for parent in parents:
             codes.append(history.lagged(history.codes(parent.column), parent.lag)[rows[self.known]])
-            alike.append(
-                np.array([[a == b for b in labels[self.site]] for a in labels[parent.column]])
-            )
+            alike.append(np.c_[[places.get(a, -1) for a in labels[parent.column]]] == own)
         shares = history.profile(self.site).shares
         fit = TransitionMixture(codes, self.codes[self.known], shares, alike)
         converged = fit.settle()

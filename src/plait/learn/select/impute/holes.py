@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.fft import next_fast_len
+from scipy.sparse import csc_array
 
 from plait.learn import settings
 from plait.ragged import owners, places_within
 
+_FEW_SUMS = 8  # which are quicker to count one by one than as a sparse product
 _NEARLY_NONE = 0.1  # of the sequences
 
 
@@ -97,12 +99,16 @@ class Holes:
         """`(2, cells)` steps to the edges: infinite where the sequence has none."""
         return np.where(self.edges < 0, np.inf, np.abs(self.edges - self.rows))
 
-    def sums_by(self, key: np.ndarray, lines: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`(lines, folds, keys)` sums over the practice cells, and each cell's flat place there."""
-        folds, keys = len(self.bounds), key.max() + 1
+    def sums_by(self, key: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`(folds, keys, ·)` sums of `(practice cells, ·)` values, and each cell's flat place."""
+        folds, keys, cells = len(self.bounds), key.max() + 1, len(values)
         places = self.folds * keys + key
-        sums = [np.bincount(places[self.practice], line, folds * keys) for line in lines]
-        return np.reshape(sums, (len(lines), folds, keys)), places
+        if values.shape[1] <= _FEW_SUMS:
+            sums = np.array([np.bincount(places[:cells], v, folds * keys) for v in values.T]).T
+        else:
+            ones = np.ones(cells, values.dtype), places[:cells], np.arange(cells + 1)
+            sums = csc_array(ones, (folds * keys, cells)) @ values
+        return sums.reshape(folds, keys, -1), places
 
     def redundancy(self, errors: np.ndarray) -> float:
         """How many practice cells make one independent error: their autocorrelation time.

@@ -34,22 +34,23 @@ def lookup_expert(
 
     The bins are by the key that does best on held-out folds.
     """
-    practice = holes.practice
-    expected = np.exp(logs[:, practice])
-    best, most, lines = None, 0.0, np.concatenate([counts, expected], dtype=np.float64)
+    size, practice = len(counts), holes.practice
+    lines = np.concatenate([counts, np.exp(logs[:, practice])], dtype=np.float32)
+    lines = np.ascontiguousarray(lines.T) if size > MOST_STATUSES else lines.T
+    best, most, expected = None, 0.0, lines[:, size:]
     # Of many statuses, a bin may rule most out, or merely favour one. Laplace's prior suits that.
-    priors = [_PRIOR_CELLS / len(counts), *[1.0] * (len(counts) > MOST_STATUSES)]
+    priors = [_PRIOR_CELLS / size, *[1.0] * (size > MOST_STATUSES)]
     for key in keys:
         tables, cells = holes.sums_by(key, lines)
-        tables = tables.reshape(2, len(counts), *tables.shape[1:])
-        others = tables.sum(2, keepdims=True) - tables
+        others = (tables.sum(0) - tables).reshape(-1, 2 * size)
+        tables = tables.reshape(others.shape)
         for prior in priors:
-            seen, due = others + prior
-            shifts = np.log((seen / due).astype(np.float32)).reshape(len(counts), -1)
+            shifts = np.log((others[:, :size] + prior) / (others[:, size:] + prior))
             # A score test of the shifts, whose sums over cells are the tables' but for one term.
-            means = np.einsum("kc,kc->c", shifts.take(cells[practice], 1), expected)
-            gradient = np.vdot(shifts, tables[0]) - means.sum()
-            hessian = np.vdot(np.square(shifts), tables[1]) - means @ means + 1
+            taken = shifts.astype(np.float32, copy=False).take(cells[practice], 0)
+            means = np.einsum("ck,ck->c", taken, expected)
+            gradient = (shifts * tables[:, :size]).sum() - means.sum()
+            hessian = (np.square(shifts) * tables[:, size:]).sum() - means @ means + 1
             if gradient > 0 and (gain := gradient**2 / hessian / 2) > most:
-                best, most = shifts.take(cells, 1), gain
-    return best if most > settings.FILL_CHANCE_GAIN else None
+                best, most = (shifts, cells), gain
+    return best[0].T.take(best[1], 1) if best and most > settings.FILL_CHANCE_GAIN else None

@@ -169,8 +169,8 @@ def _corrections(
 def _means_by(key: np.ndarray, errors: np.ndarray, holes: Holes) -> np.ndarray:
     """`(1, cells)`: the mean of the other folds' errors at cells with the same key."""
     errors = errors[holes.practice]
-    tables, cells = holes.sums_by(key, np.array([errors, np.ones(len(errors))]))
-    sums, counts = tables.sum(1, keepdims=True) - tables
+    tables, cells = holes.sums_by(key, np.array([errors, np.ones(len(errors))]).T)
+    sums, counts = np.moveaxis(tables.sum(0) - tables, 2, 0)
     return (sums / (counts + 0.1)).take(cells)[None]
 
 

@@ -13,6 +13,9 @@ _POWERS = 1.0, 0.5, 0.0
 _SAMPLE = 5000  # changes, from which a power is chosen
 _HEADROOM = 2.0  # times the largest known number, up to which growth may compound
 MOST_STATUSES = 8  # of a column, that the others read; rarer ones are lumped
+# Where most statuses are lumped anyway, one with fewer cells adds more noise than news. A few are
+# always read, since they show which columns go together.
+_FEWEST_CELLS, _FEWEST_READ = 40, 2
 # Times the range of the rest, from which a gap is closed. A Cauchy sample of 1,000 seldom has one.
 _GAP, _MOST_GAPS = 10, 8
 _TURNS = (0, 360), (-180, 360), (0, 2 * np.pi), (-np.pi, 2 * np.pi)  # starts and lengths
@@ -162,4 +165,8 @@ def read_statuses(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The statuses that have scores, and their `(·, 1)` shares. The commonest is implied."""
     counts = np.bincount(codes[codes >= 0])
     statuses = np.argsort(-counts, kind="stable")[1 : min(np.count_nonzero(counts), MOST_STATUSES)]
+    if np.count_nonzero(counts) > 2 * MOST_STATUSES:
+        statuses = statuses[
+            : max(np.count_nonzero(counts[statuses] >= _FEWEST_CELLS), _FEWEST_READ)
+        ]
     return statuses, counts[statuses, None] / max(counts.sum(), 1)

@@ -5,8 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from plait.learn.select.impute.context import Context, sides_of
+from plait.learn.select.impute.scores import MOST_STATUSES
 
 _SERIES = 3  # the most relevant, that are split
+_MOST_POINTS = 200  # that are tried for many statuses, of which no one split says much
 _FEWEST_CELLS = 200  # to go by
 _PRIOR_CELLS = 4.0  # that each side borrows from the column's frequencies
 
@@ -24,17 +26,24 @@ def best_splits(context: Context, counts: np.ndarray) -> list[Split]:
         return []
     present = context.others_at(context.holes.rows, _SERIES)
     series = zip(present, context.vagueness, strict=False)
-    return [_split(values, vague, context.holes.folds, counts) for values, vague in series]
+    outcomes = (np.arange(len(counts), dtype=np.float32) @ counts).astype(np.int64), len(counts)
+    return [_split(values, vague, context.holes.folds, *outcomes) for values, vague in series]
 
 
-def _split(values: np.ndarray, vague: np.ndarray, folds: np.ndarray, counts: np.ndarray) -> Split:
-    order = np.argsort(values[: counts.shape[1]])
+def _split(
+    values: np.ndarray, vague: np.ndarray, folds: np.ndarray, codes: np.ndarray, statuses: int
+) -> Split:
+    order = np.argsort(values[: len(codes)])
     ordered, size = values[order], folds.max() + 1
-    training = folds[order] != np.arange(size)[:, None]
-    # (folds, statuses, cells). NumPy accumulates whole numbers ten times as fast as floats.
-    below = (training[:, None] & (counts.take(order, 1) > 0)).cumsum(2, np.int32)
     ends = np.flatnonzero(np.diff(ordered, append=np.inf))  # of runs of equal values
-    below = below.take(ends, 2).astype(np.float32)
+    if statuses > MOST_STATUSES:
+        ends = ends[::-1][:: len(ends) // _MOST_POINTS + 1][::-1]
+    runs = np.repeat(np.arange(len(ends)), np.diff(ends, prepend=-1))
+    places = (folds[order] * statuses + codes[order]) * len(ends) + runs
+    # (folds, statuses, runs). NumPy accumulates whole numbers ten times as fast as floats.
+    held = np.bincount(places, minlength=size * statuses * len(ends))
+    held = held.reshape(size, statuses, -1).cumsum(2, np.int32)
+    below = (held.sum(0, np.int32) - held).astype(np.float32)
     left, totals = below.sum(1), below[..., -1:]
     usual = (totals + 0.5) / (totals + 0.5).sum(1, keepdims=True)
     excess = usual * left[:, None]

@@ -7,7 +7,7 @@ import numpy as np
 from plait.arrays import softmax
 from plait.learn import settings
 from plait.learn.optimize import minimize
-from plait.learn.regression.multinomial import Multinomial, log_softmax, one_hot
+from plait.learn.regression.multinomial import Multinomial, MultinomialFit, log_softmax, one_hot
 from plait.learn.regression.ridge import evidence_penalties
 from plait.learn.select.impute.context import Context, products, ramps, stacked
 from plait.learn.select.impute.holes import Holes
@@ -20,6 +20,7 @@ from plait.model.history import frequencies
 _FOLDS, _ROUNDS, _TOLERANCE = 4, 3, 0.3  # of the multinomial, whose fits take most of the time
 _FOCUS = 0.3  # less than a ridge's usual, since here the folds share their penalties
 _LOOKUPS = 2
+_HESSIAN_CELLS = 2000  # which give the curvature of a dozen weights to a tenth
 _FEWEST_CELLS = 400  # from which a multinomial improves on a number's own distribution
 _FEWEST_OF_A_STATUS = 30  # cells on average, from which it improves on many statuses' experts
 _LEAST_PENALTY = 0.02  # keeps a rule without exceptions from infinite logits
@@ -200,12 +201,14 @@ def _pooled(experts: np.ndarray, counts: np.ndarray, redundancy: float) -> np.nd
         value = pull @ (weights - prior) / 2 - (logs * counts).sum(dtype=np.float64)
         return value, flat @ (np.exp(logs) - counts).ravel() + pull
 
-    weights = prior
+    weights, stride = prior, counts.shape[1] // _HESSIAN_CELLS + 1
+    stride = stride if len(counts) > MOST_STATUSES else 1
+    sample = np.ascontiguousarray(experts[..., ::stride])
     for steps in (3, 20):
-        shares = np.exp(log_softmax((weights.astype(np.float32) @ flat).reshape(counts.shape)))
-        centred = (experts - (experts * shares).sum(1, keepdims=True)) * np.sqrt(shares)
-        centred = centred.reshape(flat.shape)
-        inverse = np.linalg.inv(centred @ centred.T + np.diag(ridge))
+        shares = np.exp(log_softmax(np.einsum("e,ekc->kc", weights.astype(np.float32), sample)))
+        centred = sample - np.einsum("ekc,kc->ec", sample, shares)[:, None]
+        centred = np.multiply(centred, np.sqrt(shares), out=centred).reshape(len(sample), -1)
+        inverse = np.linalg.inv(stride * (centred @ centred.T) + np.diag(ridge))
         weights = minimize(loss, weights, inverse.__matmul__, 0.05, steps).points
         used = 1 - ridge * inverse.diagonal()
         ridge = np.maximum(evidence_penalties(weights - prior, used, redundancy, groups), 1)
@@ -233,24 +236,30 @@ def _regressed(
         ]
     )
     design = _within_practice(design, practice)
-    folds, cells = holes.folds[practice] % _FOLDS, np.arange(counts.shape[1])
-    training = folds != np.arange(_FOLDS)[:, None]
+    training = holes.folds[practice] % _FOLDS != np.arange(_FOLDS)[:, None]
+    # A practice cell is predicted by the fit that did not see it, and a real one by all.
+    fits = [[fold % _FOLDS] for fold in range(len(holes.bounds) - 1)] + [list(range(_FOLDS))]
+    stretches = list(zip(fits, np.split(design, holes.bounds[1:], 1), strict=True))
     problem = Multinomial(design[:, practice].T, counts, training, offsets[:, practice])
     # Halfway to standardising: a rare column may have a large effect, but not a huge one.
     spreads = design[:, practice].std(1) + 1e-3
     penalties = settings.FILL_FIRST_PENALTY * np.sqrt(redundancy * np.bincount(groups)[groups])
     for done in range(_ROUNDS):
         fit = problem.fit(np.maximum(penalties * spreads, _LEAST_PENALTY), _TOLERANCE)
-        logs = fit.log_probabilities(design.T, offsets)
-        held_out = logs[folds, :, cells].T
-        candidates.append(np.hstack([held_out, log_softmax(logs[..., holes.real].mean(0))]))
-        losses.append(-(held_out * counts).sum())
+        logits = np.hstack([_of_folds(fit, chosen, part) for chosen, part in stretches])
+        candidates.append(log_softmax(logits + offsets))
+        losses.append(-(candidates[-1][:, practice] * counts).sum())
         if done and losses[-1] > losses[-2]:
             break
         effects = np.sqrt(np.square(fit.coefficients).sum(1).mean(0) * spreads)
         penalties = evidence_penalties(effects, fit.degrees_of_freedom, redundancy, groups, _FOCUS)
     shares = softmax(-np.array(losses) / (settings.FILL_AVERAGING_NATS * redundancy))
     return np.log(np.tensordot(shares.astype(np.float32), np.exp(candidates), 1) + 1e-30)
+
+
+def _of_folds(fit: MultinomialFit, folds: list[int], design: np.ndarray) -> np.ndarray:
+    """The mean of those folds' logits."""
+    return fit.coefficients[folds].mean(0) @ design + fit.intercepts[folds].mean(0)[:, None]
 
 
 def _looked_up(
@@ -282,7 +291,12 @@ def _pool(
     context: Context, experts: list[np.ndarray], counts: np.ndarray, redundancy: float
 ) -> np.ndarray:
     """The weighted sum of the experts' logits that suits the practice holes best."""
-    logits = np.array(experts, np.float32)
-    logits -= logits.mean(1, keepdims=True)
-    seen = np.ascontiguousarray(logits[..., context.holes.practice])
-    return np.tensordot(_pooled(seen, counts, redundancy).astype(np.float32), logits, 1)
+    holes = context.holes
+    seen, real = (
+        np.array([expert[:, cells] for expert in experts], np.float32)
+        for cells in (holes.practice, holes.real)
+    )
+    seen -= seen.mean(1, keepdims=True)
+    weights = _pooled(seen, counts, redundancy).astype(np.float32)
+    logits = np.hstack([np.tensordot(weights, part, 1) for part in (seen, real)])
+    return logits - logits.mean(0)

@@ -16,7 +16,7 @@ _GROUP = 40  # series in one autoregression, whose fit costs the fourth power of
 # Many statuses or holes make groups dear, and then they shrink as far as this. On real tables of
 # statuses, that costs under 1% of the log-loss.
 _LEAST_GROUP = 17
-_CELL_COST, _LEAST_CELLS = 1e4, 1e5  # nanoseconds for a cell of the table, and as if it had so many
+_CELL_COST, _LEAST_CELLS = 3e3, 1e5  # nanoseconds for a cell of the table, and as if it had so many
 _HOLE_COST = 3  # nanoseconds, in all solves, for each pair of the holes in a hole's window
 _EQUATION_COST = 0.5  # and in all M-steps, for the cube of the window
 _WINDOW = 48  # series times lags, when plait chooses the lags

@@ -53,7 +53,6 @@ _KINDS = 4  # of first guess: a large panel tries each once for each further gro
 _GLANCE = Effort(2, 0.01)  # which mends most of what drawing the holes has cost
 # Gains then fall by a third at each dear step, so a few thousandths of a nat are left.
 _LAST = Effort(2000, 0.001, rough=True)
-_WORTH = 0.9  # nats for each further parameter: AIC's price, less what a full fit would still gain
 # Placing a sequence for good costs its doubt in nats: little beside what groups must gain; and for
 # the last fit under its tolerance, even for 10,000 sequences.
 _SOME_DOUBT, _NO_DOUBT = 0.01, 1e-6
@@ -169,9 +168,8 @@ class SequenceMixture:
         near, unknowns = _from_labels(drawn, _ROUGH, labels).values, problem.unknowns
         logs = self._joint_logs(problem, near)
         outcome = _placed(problem, logs, _SOME_DOUBT).solve(_GLANCE, near)
-        if evident or self._gain(problem, drawn, outcome) > _WORTH * unknowns.count * (
-            1 - 1 / self.groups
-        ):
+        price = unknowns.count * (1 - 1 / self.groups)  # by AIC
+        if evident or self._gain(problem, drawn, outcome) > price:
             logs = self._joint_logs(problem, outcome.values)
             placed = _placed(problem, logs, _NO_DOUBT)
             if len(make_plan(unknowns.spec, placed.coded, Verb.COUNTS).approximate):
@@ -203,7 +201,8 @@ class SequenceMixture:
             table.starts, np.zeros((table.rows, 0)), list(table.codes.T[self._sites])
         )
         count = min(_KINDS * (self.groups - 1), MIXTURE_STARTS) if large else MIXTURE_STARTS
-        guesses = [scored.labels] + [
+        # Without evident groups, that guess is only the best way to follow noise.
+        guesses = [scored.labels] * (scored.evident or not large) + [
             guessed_groups(points, self.groups, start, np.random.default_rng((self._seed, start)))
             for start in range(count)
         ]

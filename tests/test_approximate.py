@@ -239,6 +239,17 @@ def test_logistic_networks_are_sampled(statuses):
     assert_allclose(gradient(model, data, "approximate"), gradient(model, data, "exact"), atol=0.6)
 
 
+def test_many_statuses_with_measurements_are_sampled_in_vectors():
+    plain, sizes = logistic(3, [9, 6, 3], seed=1), [9, 6, 3]
+    noise = [{f"y{i}": plait.Gaussian(np.arange(k), np.ones(k))} for i, k in enumerate(sizes)]
+    model = plait.Network({i: plain[i].replaced(emission=noise[i]) for i in range(3)})
+    data = with_holes(model, 25, seed=1)
+    for ask in model.smooth, model.filter:
+        assert errors(ask(data, **ROUGH), ask(data, "exact")).mean() < 0.01
+    exact = model.log_likelihood(data, "exact")
+    assert model.log_likelihood(data, **ROUGH) == pytest.approx(exact, abs=0.5)
+
+
 def test_logits_too_steep_for_odds_are_worked_out_afresh():
     copy = plait.Logistic([0, -1000], {("a", 0): [[0, 0], [0, 2000]]})
     coin = plait.Logistic([0, 0], {"a": [[0, 0], [0, 1]]})

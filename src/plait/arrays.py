@@ -1,5 +1,6 @@
 """Small operations on arrays that every layer needs."""
 
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,12 @@ def distinct_rows(array: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The first of each set of equal rows, and the set of each row."""
     keys = np.ascontiguousarray(array).view(f"V{array.itemsize * array.shape[1]}").ravel()
     return np.unique(keys, return_index=True, return_inverse=True)[1:]
+
+
+def aligned_zeros(*shape: int) -> np.ndarray:
+    array = aligned(prod(shape)).reshape(shape)
+    array.fill(0)
+    return array
 
 
 def aligned(size: int) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from plait.arrays import least
 from plait.plan.verbs import Verb
 
 
@@ -49,7 +50,7 @@ class Answer:
 
     @property
     def possible(self) -> bool:
-        return bool(self.log_likelihoods.min() > -np.inf)
+        return bool(least(self.log_likelihoods) > -np.inf)
 
     def log_likelihood(self, sequence: int | None) -> float:
         """Of one sequence, or of all."""

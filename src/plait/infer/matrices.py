@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from plait import threads
+from plait.arrays import least
 from plait.infer.answer import Answer
 from plait.infer.chain.run import ChainAnswer, run_chain
 from plait.infer.chain.scaling import Chain
@@ -172,7 +173,7 @@ class _Bundle:
             into = answer.paths[:, :, 0]
         ran = with_twins(chain) if under_way else chain
         found = run_chain(ran, answer.verb, len(answer.paths), rng, into=into)
-        if found.log_likelihoods.min() == -np.inf:
+        if least(found.log_likelihoods) == -np.inf:
             return found, None
         if under_way:
             found = without_twins(found, chain)

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from plait.arrays import filled
 from plait.data.coded import Coded, measured_rows
 from plait.graph.paths import reached
 from plait.kernels.exact.steps import MESSAGE
@@ -155,7 +156,7 @@ def _pattern(
 
 def bare_cells(coded: Coded, roles: np.ndarray) -> Cells:
     """The data for kernels that do not look at measurements."""
-    unmeasured = np.full(coded.codes.shape[1], -1)
+    unmeasured = filled(coded.codes.shape[1], -1, np.int64)
     nowhere = np.zeros((coded.rows, 0), np.int64)
     return Cells(
         coded.codes, roles, coded.starts, coded.covariates, unmeasured, nowhere, np.zeros(0)

@@ -5,12 +5,14 @@ from functools import cache
 
 import numpy as np
 
+from plait.arrays import aligned_zeros
 from plait.infer.approximate.coupling import coupling_of
 from plait.infer.approximate.islands import LEAK, Islands, run_islands, seeds_of
 from plait.infer.approximate.job import Job
 from plait.infer.approximate.ledger import Ledger
 from plait.kernels.approximate.bootstrap import BLOCK, FEW, Crowd, run_bootstrap
 from plait.kernels.layout import SOFTMAX, Cells
+from plait.kernels.lowlevel.simd import LANES
 from plait.model.spec import Spec
 from plait.plan import structure
 from plait.plan.memory import require_room
@@ -106,7 +108,7 @@ def crowds(spec: Spec, cells: Cells, *layout: np.ndarray) -> Callable[[np.ndarra
             spec.rules, theta, len(spec.parameters), cells, *layout, spec.longest_lag,
             rows_kept(spec) - 1, statuses, np.empty(count), np.ones(16), np.zeros(16, np.uint64),
             np.resize(_grid(), _GRID + count), np.zeros(spec.variables + 128, bool),
-            np.empty((2, count + 2), np.int32), np.empty((most + 1, BLOCK)),
+            np.empty((2, count + 2), np.int32), aligned_zeros(most + LANES, BLOCK),
             np.empty(BLOCK, np.int32), np.empty(most + 16),
         ))  # fmt: skip
 

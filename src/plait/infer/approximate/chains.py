@@ -11,7 +11,7 @@ import numpy as np
 
 from plait.infer.approximate.job import Job, side_by_side
 from plait.infer.approximate.ledger import Ledger
-from plait.infer.approximate.net import net_of, new_chain, opening_costs, tables_of
+from plait.infer.approximate.net import net_of, new_chain, opening_costs, row_of_odds, tables_of
 from plait.infer.approximate.propagation import NO_MATRIX, NO_VECTOR, Smoother
 from plait.infer.approximate.wiring import tangled, wiring_of
 from plait.kernels.approximate import gibbs
@@ -148,7 +148,7 @@ class Chains(Sampler):
         The first takes each cell's best status in turn, if `greedy`.
         """
         job, rng = self.job, np.random.default_rng(seed)
-        room = job.rows * (12 * job.spec.variables + 24 * self.net.fans.logits[0].size)
+        room = job.rows * (12 * job.spec.variables + 8 * row_of_odds(self.net.fans))
         require_room(count * room, "Gibbs sampling")
         unknown = np.where(job.hidden, -1, job.cells.codes)
         found: list[GibbsChain] = []

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from plait.arrays import aligned, aligned_zeros
 from plait.infer.approximate.chains import Chains, Sampler
 from plait.infer.approximate.coupling import coupling_of
 from plait.infer.approximate.job import Job
@@ -81,14 +82,14 @@ class LaneChains(Sampler):
         room = max(min(WINDOW, job.rows) * size, np.diff(job.wiring.link_starts).max())
         self.chains = [
             Lanes(
-                np.require(path.T if len(path) == WIDTH else path.T.repeat(WIDTH, 2), float, "C"),
+                _in_lanes(path),
                 rng.integers(2**63, size=1, dtype=np.uint64),
                 np.resize(rng.permutation(_GRID) / _GRID, _GRID + WIDTH),
-                np.zeros((room, WIDTH)),
-                np.zeros((room, WIDTH)),
-                np.zeros((room, WIDTH)),
-                np.zeros((3 * size + 2, WIDTH)),
-                np.zeros(3 * WIDTH),  # the padding keeps threads out of each other's cache lines
+                aligned_zeros(room, WIDTH),
+                aligned_zeros(room, WIDTH),
+                aligned_zeros(room, WIDTH),
+                aligned_zeros(3 * size, WIDTH),
+                aligned_zeros(2 * WIDTH),
             )
             for path in paths
         ]
@@ -120,6 +121,13 @@ class LaneChains(Sampler):
 
     def paths(self, k: int) -> np.ndarray:
         return self.chains[k].statuses.T
+
+
+def _in_lanes(paths: np.ndarray) -> np.ndarray:
+    """One path for each chain, or one for all."""
+    statuses = aligned(paths[0].size * WIDTH).reshape(*paths.T.shape[:2], WIDTH)
+    statuses[:] = paths.T
+    return statuses
 
 
 def _likelihoods(job: Job) -> np.ndarray:

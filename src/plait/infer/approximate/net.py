@@ -1,9 +1,10 @@
 """The tables that sampling reads: each variable's children, and the logistic rules' factors."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from plait.arrays import aligned, aligned_zeros
 from plait.infer.approximate.job import Job
 from plait.infer.approximate.wiring import shadows, statuses_tag, wiring_of
 from plait.kernels import layout
@@ -12,13 +13,14 @@ from plait.kernels.approximate import odds
 from plait.kernels.approximate import wiring as w
 from plait.kernels.approximate.conditionals import GibbsChain, Net
 from plait.kernels.approximate.odds import Fans
+from plait.kernels.approximate.tall_odds import TALL
 from plait.kernels.layout import LAG, VARIABLE
 from plait.kernels.lowlevel.simd import LANES, padded
 from plait.model.spec import Spec, structural
 from plait.ragged import owners, starts_of
 
 _WIDEST_GAP = 16  # children further apart than this go in separate runs
-_MANY_PLANES = 5  # from which each child has a run of its own
+_MANY_PLANES = 5  # from which odds are tall
 
 
 class Tables(NamedTuple):
@@ -58,17 +60,45 @@ def net_of(job: Job) -> Net:
     )
 
 
+def row_of_odds(fans: Fans) -> int:
+    """Its length."""
+    _, planes, width = fans.logits.shape
+    return planes * width if fans.tall else (2 * planes + 1) * width
+
+
+def _planes(fans: Fans) -> int:
+    return int(fans.sizes[fans.covered].max(initial=1)) - 1
+
+
+def as_saved(fans: Fans, odds: np.ndarray) -> np.ndarray:
+    """Rows of odds in planes, as filter states hold them. Tall ones need no marks."""
+    if not fans.tall:
+        return odds
+    planes, variables, rows = _planes(fans), len(fans.sizes), odds.shape[:-1]
+    saved = np.zeros((*rows, 2 * planes + 1, padded(variables)))
+    saved[..., :planes, :variables] = odds.reshape(*rows, variables, -1)[..., 1 : planes + 1].mT
+    return saved
+
+
+def from_saved(fans: Fans, saved: np.ndarray) -> np.ndarray:
+    if not fans.tall:
+        return saved
+    planes, variables, rows = _planes(fans), len(fans.sizes), saved.shape[:-2]
+    odds = np.zeros((*rows, *fans.logits.shape[1:]))
+    odds[..., 0], odds[..., 1 : planes + 1] = 1, saved[..., :planes, :variables].mT
+    return odds.reshape(*rows, -1)
+
+
 def new_chain(
     net: Net, statuses: np.ndarray, kept: int, masks: tuple[int, int], seed: int
 ) -> GibbsChain:
     """A chain in which no rule counts yet, with `kept` rows of probabilities and odds."""
-    _, planes, width = net.fans.logits.shape
     # The padding keeps different threads' scratch out of one cache line.
-    weights, spare, prior, room = np.zeros((4, net.rules.sizes.max() + 16))
+    weights, spare, prior, room = aligned_zeros(4, _tall(net.rules.sizes.max()) + 16)
     return GibbsChain(
         statuses,
         np.full((kept, statuses.shape[1]), -1.0),
-        np.zeros((kept, (2 * planes + 1) * width)),
+        aligned_zeros(kept, row_of_odds(net.fans)),
         *masks,
         np.array([seed], np.uint64),
         weights,
@@ -100,8 +130,9 @@ def _costs(spec: Spec, fans: Fans, starts: np.ndarray, links: np.ndarray) -> np.
     each = np.select([table >= 0, table == c.AFRESH], [3, _afresh_costs(spec)[child]])
     children = np.bincount(owners(starts), each, len(sizes))
     lengths = fans.runs[:, odds.HIGH] - fans.runs[:, odds.LOW]
-    lengths = np.where(lengths > 1, lengths + 20, 0.6 + 25 / max(fans.logits.shape[1], 1))
-    spans = np.bincount(owners(fans.run_starts), lengths, len(sizes)) * fans.logits.shape[1]
+    planes = _planes(fans)
+    lengths = np.where(lengths > 1, lengths + 20, 0.6 + 25 / max(planes, 1))
+    spans = np.bincount(owners(fans.run_starts), lengths, len(sizes)) * planes
     rule_costs = np.where(fans.covered, 0, 2 * terms * sizes)
     return 30 + sizes * (children + rule_costs + 10) + 0.7 * (sizes - 1) * spans
 
@@ -171,22 +202,45 @@ def _fans(spec: Spec) -> Fans:
     layers = terms[term[constant], layout.COVARIATE] + 1
     np.add.at(fixed, (layers, plane[constant], child[term[constant]]), logits[constant])
 
-    linked = covered[child[reading]]
+    linked, tall = covered[child[reading]], bool(planes >= _MANY_PLANES)
     run_of = np.zeros(len(terms), np.int64)
     sources, runs, run_of[np.flatnonzero(reading)[linked]] = _runs(
-        parent[linked], lag[linked], child[reading][linked], LANES if planes < _MANY_PLANES else 1
+        parent[linked], lag[linked], child[reading][linked], 1 if tall else LANES
     )
-    lengths = runs[:, odds.HIGH] - runs[:, odds.LOW]
-    places = starts_of((sizes[sources] + 1) * planes * lengths)
-    runs[:, odds.AT] = places[:-1]
     read = covered[child[term]] & reading[term]
-    run = run_of[term[read]]
-    at = ((status[read] + 1) * planes + plane[read]) * lengths[run] + places[run]
-    effects = np.bincount(at + child[term[read]] - runs[run, odds.LOW], logits[read], places[-1])
+    run, status, plane, logits = run_of[term[read]], status[read], plane[read], logits[read]
+    if tall:
+        fixed = _tall_logits(fixed, sizes)
+        widths, heights = _tall(sizes[sources]), _tall(sizes[runs[:, odds.LOW]])
+        upright = (sizes[sources] + 1) * heights
+        places = starts_of(upright + sizes[runs[:, odds.LOW]] * widths)
+        turned = upright[run] + (plane + 1) * widths[run] + status
+        at = np.stack([(status + 1) * heights[run] + plane + 1, turned])
+    else:
+        lengths = runs[:, odds.HIGH] - runs[:, odds.LOW]
+        places = starts_of((sizes[sources] + 1) * planes * lengths)
+        at = (
+            ((status + 1) * planes + plane) * lengths[run] + child[term[read]] - runs[run, odds.LOW]
+        )
+    runs[:, odds.AT] = places[:-1]
+    effects = np.bincount((at + places[run]).ravel(), np.resize(logits, at.size), places[-1])
     run_starts = starts_of(np.bincount(sources, minlength=len(sizes)))
+    factors, inverses = (np.exp(logs, out=aligned(len(logs))) for logs in (effects, -effects))
     return Fans(
-        covered, run_starts, runs, np.exp(effects), np.exp(-effects), fixed, statuses_tag(spec)
+        covered, run_starts, runs, factors, inverses, fixed, sizes, tall, statuses_tag(spec)
     )
+
+
+def _tall(sizes: Any) -> Any:
+    return -(-sizes // TALL) * TALL
+
+
+def _tall_logits(in_planes: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    layers, planes, _ = in_planes.shape
+    logits = np.zeros((layers, len(sizes), _tall(planes + 1)))
+    logits[0, :, planes + 1 :] = -np.inf
+    logits[..., 1 : planes + 1] = in_planes[..., : len(sizes)].mT
+    return logits
 
 
 def _runs(

@@ -4,10 +4,11 @@ from functools import cached_property
 
 import numpy as np
 
+from plait.arrays import aligned_zeros
 from plait.infer.approximate.islands import LEAK, Islands, run_islands, seeds_of
 from plait.infer.approximate.job import Job
 from plait.infer.approximate.ledger import Ledger
-from plait.infer.approximate.net import net_of, new_chain, tables_of
+from plait.infer.approximate.net import net_of, new_chain, row_of_odds, tables_of
 from plait.kernels.approximate.conditionals import Tempering
 from plait.kernels.approximate.particles import Swarm, run_particles
 from plait.model.spec import Spec
@@ -31,13 +32,12 @@ def usual_count(spec: Spec) -> int:
 
 def new_ring(spec: Spec, count: int, lag: int) -> tuple[np.ndarray, ...]:
     """Statuses, probabilities and odds for that many particles."""
-    _, planes, width = tables_of(spec).fans.logits.shape
-    rows, room = 1 << (lag + 1).bit_length(), (2 * planes + 1) * width
+    rows, room = 1 << (lag + 1).bit_length(), row_of_odds(tables_of(spec).fans)
     require_room(8.0 * count * (rows * spec.variables + 2 * room), "the particle filter")
     return (
         np.zeros((count + 1, rows, spec.variables), np.int32),
         np.zeros((count + 1, 2, spec.variables)),
-        np.zeros((count + 1, 2, room)),
+        aligned_zeros(count + 1, 2, room),
     )
 
 

@@ -96,8 +96,8 @@ class Dense:
             return cls(chain, verb, None) if matrices.shape[1] <= _FEW_STATES else None
         code, shared = 1, True
         if not chain.homogeneous:
-            openers = steps[chain.starts[:-1]]
-            code = int(steps[chain.starts[1:][np.diff(chain.starts).argmax()] - 1])
+            firsts, ends = chain.starts[:-1], chain.starts[1:]
+            openers, code = steps[firsts], int(steps[ends[(ends - firsts).argmax()] - 1])
             shared = np.count_nonzero(steps != code) == np.count_nonzero(openers != code)
         if not shared and (matrices.shape[1] > _FEW_STATES or verb is Verb.COUNTS):
             return None

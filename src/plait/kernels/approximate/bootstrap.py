@@ -27,8 +27,20 @@ from plait.kernels.layout import (
     Cells,
     Rules,
 )
-from plait.kernels.lowlevel.simd import LANES, exp, larger, load, splat, store
+from plait.kernels.lowlevel.simd import (
+    LANES,
+    exp,
+    fma,
+    larger,
+    load,
+    load_first,
+    load_like,
+    splat,
+    store,
+)
+from plait.kernels.lowlevel.wide import transposed
 from plait.kernels.rules import has_logits, measured_at, rule_at, term_weight
+from plait.kernels.vectors import WIDTH, wide
 from plait.threads import DONE, STOP
 
 u = np.uint64
@@ -57,7 +69,7 @@ class Crowd(NamedTuple):
     grid: np.ndarray  # as in Lanes, followed by as many entries as there are particles
     early: np.ndarray  # (variables,) bool: evidence in its own row reads it
     copies: np.ndarray  # for `resample`
-    table: np.ndarray  # (statuses + 1, BLOCK): the probabilities, and in the last row their totals
+    table: np.ndarray  # (statuses + LANES, BLOCK): the probabilities, and then their totals
     entries: np.ndarray  # (BLOCK,) int32
     shared: np.ndarray  # (statuses,) what all particles have in common
 
@@ -100,12 +112,46 @@ def _term(theta: np.ndarray, entry: int, status: int, logits: int) -> float:
     return theta[u(entry + status)] - theta[u(entry)] if logits else theta[u(entry + status)]
 
 
+@inline
+def _add_rows(crowd: Crowd, weight: float, size: int) -> None:
+    """Add each particle's whole row of a term's table, four particles and statuses at a time."""
+    theta, entries, table, scale = crowd.theta, crowd.entries, crowd.table, splat(weight)
+    for b in range(0, size, LANES):
+        for p in range(0, BLOCK, LANES):
+            w, x, y, z = transposed(
+                load_first(theta, entries[u(p)] + b, size - b, 0.0),
+                load_first(theta, entries[u(p + 1)] + b, size - b, 0.0),
+                load_first(theta, entries[u(p + 2)] + b, size - b, 0.0),
+                load_first(theta, entries[u(p + 3)] + b, size - b, 0.0),
+            )
+            at = b * BLOCK + p
+            store(table, at, fma(scale, w, load(table, at)))
+            store(table, at + BLOCK, fma(scale, x, load(table, at + BLOCK)))
+            store(table, at + 2 * BLOCK, fma(scale, y, load(table, at + 2 * BLOCK)))
+            store(table, at + 3 * BLOCK, fma(scale, z, load(table, at + 3 * BLOCK)))
+
+
+@inline
+def _softmax(table: np.ndarray, size: int) -> None:
+    for p in range(0, BLOCK, WIDTH):
+        top, total = load_like(wide(0.0), table, p), wide(0.0)
+        for at in range(p + BLOCK, size * BLOCK, BLOCK):
+            top = larger(top, load_like(top, table, at))
+        for at in range(p, size * BLOCK, BLOCK):
+            odds = exp(load_like(top, table, at) - top)
+            store(table, at, odds)
+            total = total + odds
+        inverse = wide(1.0) / total
+        for at in range(p, size * BLOCK, BLOCK):
+            store(table, at, load_like(top, table, at) * inverse)
+
+
 @helper
 def _add_terms(crowd: Crowd, row: int, rule: int, low: int, high: int, first: int) -> None:
     """Fill the table's rows `low` up to `high`, for the block of particles from `first` on."""
     rules, theta, table, shared = crowd.rules, crowd.theta, crowd.table, crowd.shared
     cells, entries = crowd.cells, crowd.entries
-    # Logits are taken relative to the first status, which spares its row.
+    # Logits may be taken relative to the first status, which spares its row.
     logits = 1 if has_logits(rules, rule) else 0
     for b in range(low, high):
         shared[u(b)] = 0.0
@@ -131,6 +177,9 @@ def _add_terms(crowd: Crowd, row: int, rule: int, low: int, high: int, first: in
                 entry += rules.reads[u(read), STRIDE] * code
         if ways > FEW and weight:
             _locate(crowd, row, rule, term, entry, first)
+            if high - low >= LANES:
+                _add_rows(crowd, weight, high)
+                continue
         for b in range(low + logits, high if weight else 0):
             value = weight * _term(theta, entry, b, logits)
             if ways == 1:
@@ -153,16 +202,8 @@ def _add_terms(crowd: Crowd, row: int, rule: int, low: int, high: int, first: in
         value = shared[u(b)]
         for p in range(BLOCK):
             table[u(b), p] += value
-    for p in range(0, BLOCK * logits, LANES):
-        top, total = splat(0.0), splat(0.0)
-        for b in range(high):
-            top = larger(top, load(table, b * BLOCK + p))
-        for b in range(high):
-            odds = exp(load(table, b * BLOCK + p) - top)
-            store(table, b * BLOCK + p, odds)
-            total = total + odds
-        for b in range(high):
-            store(table, b * BLOCK + p, load(table, b * BLOCK + p) / total)
+    if logits:
+        _softmax(table, high)
 
 
 @inline

@@ -9,21 +9,38 @@ from typing import NamedTuple
 import numpy as np
 
 from plait.kernels.approximate.odds import (
-    HIGH,
+    AT,
     LOW,
     RUN_LAG,
     Fans,
+    is_tall,
     mark_status,
     odds_ratio,
     read_odds,
     shift_odds,
-    single_ratios,
+    tall_place,
 )
+from plait.kernels.approximate.tall_odds import tall_ratios
 from plait.kernels.approximate.wide import Wide, exp, log_of, over, plain, plus, times
 from plait.kernels.approximate.wiring import LINK_TABLE, LINK_WEIGHT, PLAIN, Wiring, source_row
 from plait.kernels.draws import next_uniform, pick
 from plait.kernels.jit import helper, inline, shared
 from plait.kernels.layout import HIDDEN, LAG, VARIABLE, Cells, Rules
+from plait.kernels.lowlevel.semirings import Sum
+from plait.kernels.lowlevel.semirings import total as lane_sum
+from plait.kernels.lowlevel.simd import (
+    LANES,
+    first_lane,
+    lane_max,
+    larger,
+    load,
+    load_first,
+    smaller,
+    splat,
+    store,
+    where_above,
+)
+from plait.kernels.lowlevel.simd import exp as lane_exp
 from plait.kernels.rules import distribution, measured_at, rule_at
 
 u = np.uint64
@@ -33,6 +50,8 @@ u = np.uint64
 EARLIEST, CHILD_TABLE, CHILD_WEIGHT = 2, 3, 4
 AFRESH, BY_ODDS = -1, -2
 _LEAST = 1e-100  # annealing takes no possible status below this
+_MANY = 6  # statuses, from which they are worked in vectors. Scratch has room past their end.
+_UNSCALED = 3  # ratios of 1e±40 at most, after which weights are brought back into range
 _CANCELLED = 1e-9  # a difference of probabilities that is smaller than this is mostly rounding
 
 
@@ -112,6 +131,15 @@ def choose(weights: np.ndarray, size: int, random: np.ndarray, greedy: bool) -> 
 @inline
 def normalise(weights: np.ndarray, size: int, wide: Wide) -> float:
     """Make them sum to 1, unless all are 0; return their former sum."""
+    if wide is None and size >= _MANY:
+        sums = splat(0.0)
+        for b in range(0, size, LANES):
+            sums = sums + load_first(weights, b, size - b, 0.0)
+        total = first_lane(lane_sum(Sum(), sums))
+        scale = splat(1.0 / total if total else 0.0)
+        for b in range(0, size, LANES):
+            store(weights, b, load_first(weights, b, size - b, 0.0) * scale)
+        return total
     total = 0.0
     for b in range(size):
         total = plus(total, weights[u(b)], wide)
@@ -119,6 +147,24 @@ def normalise(weights: np.ndarray, size: int, wide: Wide) -> float:
     for b in range(size):
         weights[u(b)] = times(weights[u(b)], inverse, wide)
     return total
+
+
+@inline
+def _in_vectors(size: int, tempering: Tempering, wide: Wide) -> bool:
+    return wide is None and size >= _MANY and tempering.power == 1.0
+
+
+@inline
+def _multiply(
+    net: Net, weights: np.ndarray, factors: np.ndarray, size: int, tempering: Tempering
+) -> None:
+    """By factors that are not zero."""
+    if _in_vectors(size, tempering, net.wide):
+        for b in range(0, size, LANES):
+            store(weights, b, load(weights, b) * load(factors, b))
+        return
+    for b in range(size):
+        weights[u(b)] = times(weights[u(b)], tempered(factors[u(b)], tempering), net.wide)
 
 
 @inline
@@ -172,6 +218,18 @@ def weigh_measurements(
     at, top = measured_at(cells, row, variable), -1e300
     if at < 0:
         return 0.0
+    if _in_vectors(size, tempering, net.wide):
+        tops = splat(top)
+        for b in range(0, size, LANES):
+            logs = larger(load_first(cells.soft, at + b, size - b, top), tops)
+            tops = where_above(load(chain.weights, b), splat(0.0), logs, tops)
+        top = lane_max(tops)
+        for b in range(0, size, LANES):
+            logs = load_first(cells.soft, at + b, size - b, 0.0)
+            ratios = lane_exp(smaller(logs - splat(top), splat(0.0)))
+            ratios = where_above(logs, splat(-np.inf), ratios, splat(tempering.leak))
+            store(chain.weights, b, load(chain.weights, b) * ratios)
+        return top
     for b in range(size):
         top = max(top, cells.soft[at + b]) if chain.weights[b] else top
     for b in range(size):
@@ -246,23 +304,28 @@ def weigh_children(
             else:
                 _weigh_afresh(net, chain, row, variable, later, child, tempering)
             normalise(weights, size, net.wide)
-    fans = net.fans
+    fans, pending = net.fans, 0
     for run in range(fans.run_starts[u(variable)], fans.run_starts[u(variable + 1)]):
         later = row + fans.runs[run, RUN_LAG]
         if later >= end or aliased:
             continue
-        kept, ratios = later & chain.kept_mask, chain.spare
-        single = not len(fans.binary) and fans.runs[run, HIGH] == fans.runs[run, LOW] + 1
-        if single and not single_ratios(
-            fans, run, present, size, chain.odds, kept, chain.room, ratios
-        ):
-            continue
-        for a in range(size):
-            if a != present:
-                ratio = (
-                    ratios[u(a)] if single else odds_ratio(fans, run, present, a, chain.odds, kept)
-                )
-                weights[u(a)] = times(weights[u(a)], tempered(ratio, tempering), net.wide)
+        kept = later & chain.kept_mask
+        if not is_tall(fans):
+            for a in range(size):
+                if a != present:
+                    ratio = odds_ratio(fans, run, present, a, chain.odds, kept)
+                    weights[u(a)] = times(weights[u(a)], tempered(ratio, tempering), net.wide)
+        else:
+            child, table = fans.runs[u(run), LOW], fans.runs[u(run), AT]
+            if chain.probabilities[u(kept), u(child)] < 0.0 or (at_first and later == row):
+                continue
+            status = size_of(net, child), chain.statuses[u(later & chain.mask), u(child)]
+            at, ratios = tall_place(fans, child, chain.odds, kept), chain.spare
+            tall_ratios(fans, table, (size, present), status, chain.odds, at, chain.room, ratios)
+            _multiply(net, weights, ratios, size, tempering)
+            pending += 1
+            if pending % _UNSCALED:
+                continue
         normalise(weights, size, net.wide)
 
 
@@ -353,8 +416,12 @@ def draw_cells(
             continue
         own_probabilities(net, chain, row, variable)
         if hidden:
-            prior = chain.prior
-            for b in range(size):
+            prior, whole = chain.prior, _in_vectors(size, tempering, net.wide) and not len(guides)
+            for b in range(0, size if whole else 0, LANES):
+                given = load(chain.spare, b)
+                store(prior, b, given)
+                store(weights, b, where_above(given, splat(0.0), given, splat(tempering.leak)))
+            for b in range(0 if whole else size):
                 prior[u(b)], weights[u(b)] = (
                     chain.spare[u(b)],
                     tempered(chain.spare[u(b)], tempering),

@@ -148,6 +148,35 @@ def _draw(lanes: Lanes, size: int, total: Vector) -> Vector:
 
 
 @inline
+def _product(
+    graph: Graph, size: int, table: int, steps: Any, given: Any, at: int, out: Any, to: int
+) -> None:
+    """`out[to + i]` is the sum of `θ[table + i * steps[0] + j * steps[1]] * given[at + j]`.
+
+    Many statuses go four at a time, whose sums do not wait for each other.
+    """
+    theta, (down, across), many = graph.theta, steps, not len(graph.statuses) and size >= 4
+    for first in range(0, size if many else 0, 4):
+        i = min(first, size - 4)
+        w = x = y = z = _all(0.0)
+        for j in range(size):
+            value, entry = _get(given, at + j), table + i * down + j * across
+            w = fma(_all(theta[u(entry)]), value, w)
+            x = fma(_all(theta[u(entry + down)]), value, x)
+            y = fma(_all(theta[u(entry + 2 * down)]), value, y)
+            z = fma(_all(theta[u(entry + 3 * down)]), value, z)
+        _put(out, to + i, w)
+        _put(out, to + i + 1, x)
+        _put(out, to + i + 2, y)
+        _put(out, to + i + 3, z)
+    for i in range(0 if many else size):
+        w = _all(0.0)
+        for j in range(size):
+            w = fma(_all(theta[u(table + i * down + j * across)]), _get(given, at + j), w)
+        _put(out, to + i, w)
+
+
+@inline
 def _mix_parents(
     graph: Graph, lanes: Lanes, variable: int, row: int, start: int, at: int, inside: bool
 ) -> None:
@@ -235,12 +264,9 @@ def _redraw(
             _put(lanes.evidence, at + b, evidence)
             _put(lanes.weights, at + b, evidence * _get(scratch, b))
             shared = fma(_get(lanes.mixed, at + b), _get(lanes.weights, at + b), shared)
+        _product(graph, size, table, (stride, 1), lanes.weights, at, scratch, 0)
         for s in range(size):
-            value = _all(0.0)
-            for b in range(size):
-                entry = _all(theta[u(table + s * stride + b)])
-                value = fma(entry, _get(lanes.weights, at + b), value)
-            _put(scratch, s, fma(self_weight, value, shared))
+            _put(scratch, s, fma(self_weight, _get(scratch, s), shared))
 
     # Scratch rows 1 and 2 hold the forward variable of the row before, and its prediction.
     status, mass, inverse = _all(0.0), one, one
@@ -257,10 +283,10 @@ def _redraw(
         if not len(sums):
             continue
         total = _all(0.0)
+        if row > low:
+            _product(graph, size, table, (1, stride), scratch, size, scratch, 2 * size)
         for b in range(size):
-            value = _all(0.0)
-            for s in range(size if row > low else 0):
-                value = fma(_all(theta[u(table + s * stride + b)]), _get(scratch, size + s), value)
+            value = _get(scratch, 2 * size + b) if row > low else _all(0.0)
             value = fma(self_weight, value, mass * _get(lanes.mixed, at + b))
             _put(scratch, 2 * size + b, value)
             total = fma(value, _get(lanes.weights, at + b), total)

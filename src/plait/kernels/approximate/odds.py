@@ -4,24 +4,22 @@ A row of a chain's `odds` has a plane for each status but the first, which holds
 odds against its first status, and then a plane for each status, which marks the variables that have
 it. A variable with no mark does not count. What a parent does to its children is a few dense runs
 of factors, so a cell is weighed against four children at a time, with no exponential. Where
-statuses are many, each run is a single child, and the vectors go along its statuses instead.
+statuses are many, the layout is that of `tall_odds` instead.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from plait.kernels.jit import helper, inline
-from plait.kernels.lowlevel.semirings import Sum, total
+from plait.kernels.approximate.tall_odds import read_tall, shift_tall
+from plait.kernels.jit import inline
 from plait.kernels.lowlevel.simd import (
     LANES,
     exp,
-    first_lane,
     fma,
     lane_product,
     larger,
     load,
-    load_first,
     smaller,
     splat,
     store,
@@ -42,7 +40,19 @@ class Fans(NamedTuple):
     factors: np.ndarray
     inverses: np.ndarray
     logits: np.ndarray  # (1 + covariates, planes, padded variables): the bias, then the slopes
+    sizes: np.ndarray  # as in Rules
+    tall: bool  # if so, `logits` are laid out like a row of tall odds
     binary: tuple  # a pair if every variable has two statuses, else empty
+
+
+@inline
+def is_tall(fans: Fans) -> bool:
+    return not len(fans.binary) and fans.tall
+
+
+@inline
+def tall_place(fans: Fans, variable: int, odds: np.ndarray, kept: int) -> int:
+    return kept * odds.shape[1] + variable * fans.logits.shape[2]
 
 
 @inline
@@ -68,16 +78,18 @@ def reset_odds(fans: Fans, covariates: np.ndarray, row: int, odds: np.ndarray, k
 @inline
 def shift_odds(fans: Fans, run: int, old: int, new: int, odds: np.ndarray, kept: int) -> None:
     """Follow a change of the parent's status."""
+    if is_tall(fans):
+        child, table = fans.runs[u(run), LOW], fans.runs[u(run), AT]
+        at = tall_place(fans, child, odds, kept)
+        shift_tall(fans, table, old, new, fans.sizes[u(child)], odds, at)
+        return
     planes, width = _planes(fans), fans.logits.shape[2]
     length = fans.runs[run, HIGH] - fans.runs[run, LOW]
     for plane in range(planes):
         gained = fans.runs[run, AT] + ((new + 1) * planes + plane) * length
         lost = fans.runs[run, AT] + ((old + 1) * planes + plane) * length
         at = kept * odds.shape[1] + plane * width + fans.runs[run, LOW]
-        if length == 1:
-            place = u(plane * width + fans.runs[run, LOW])
-            odds[u(kept), place] *= fans.factors[u(gained)] * fans.inverses[u(lost)]
-        for c in range(0, length & -LANES, LANES):
+        for c in range(0, length, LANES):
             change = load(fans.factors, gained + c) * load(fans.inverses, lost + c)
             store(odds, at + c, load(odds, at + c) * change)
 
@@ -106,44 +118,10 @@ def odds_ratio(fans: Fans, run: int, old: int, new: int, odds: np.ndarray, kept:
     return lane_product(smaller(larger(product, splat(1e-40)), splat(1e40)))
 
 
-@helper
-def single_ratios(
-    fans: Fans,
-    run: int,
-    old: int,
-    size: int,
-    odds: np.ndarray,
-    kept: int,
-    room: np.ndarray,
-    out: np.ndarray,
-) -> bool:
-    """`odds_ratio` of every new status, for a run of one child. False if that does not count."""
-    planes, width, child = fans.logits.shape[1], fans.logits.shape[2], fans.runs[run, LOW]
-    first, status, before = fans.runs[run, AT] + planes, -1, 1.0
-    for b in range(planes + 1):
-        status = b if odds[u(kept), u((planes + b) * width + child)] else status
-    if status < 0:
-        return False
-    lost = first + old * planes
-    for plane in range(planes):
-        present = odds[u(kept), u(plane * width + child)]
-        room[u(plane)], before = present * fans.inverses[u(lost + plane)], before + present
-    for new in range(size):
-        gained, sums = first + new * planes, splat(0.0)
-        for plane in range(0, planes, LANES):
-            factors = load_first(fans.factors, gained + plane, planes - plane, 0.0)
-            sums = fma(load_first(room, plane, planes - plane, 0.0), factors, sums)
-        ratio = before / (1.0 + first_lane(total(Sum(), sums)))
-        if status:
-            ratio *= fans.factors[u(gained + status - 1)] * fans.inverses[u(lost + status - 1)]
-        out[u(new)] = min(max(ratio, 1e-40), 1e40)
-    return True
-
-
 @inline
 def mark_status(fans: Fans, variable: int, status: int, odds: np.ndarray, kept: int) -> None:
     planes, width = _planes(fans), fans.logits.shape[2]
-    for b in range(planes + 1):
+    for b in range(0 if is_tall(fans) else planes + 1):
         odds[kept, (planes + b) * width + variable] = 1.0 * (b == status)
 
 
@@ -152,6 +130,9 @@ def read_odds(
     fans: Fans, variable: int, size: int, odds: np.ndarray, kept: int, out: np.ndarray
 ) -> None:
     """The variable's probabilities."""
+    if is_tall(fans):
+        read_tall(size, odds, tall_place(fans, variable, odds, kept), out)
+        return
     out[0] = whole = 1.0
     for b in range(1, size):
         out[b] = odds[kept, (b - 1) * fans.logits.shape[2] + variable]

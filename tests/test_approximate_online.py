@@ -70,6 +70,27 @@ def test_logistic_networks_are_followed_by_particles(monkeypatch):
     assert np.abs(follow(model.online(), data) - flat(model, model.filter(data))).max() < 0.06
 
 
+def test_a_state_resumes_whatever_the_layout_of_its_odds(monkeypatch):
+    """Released states hold odds in planes, and as many particles as those could afford."""
+    monkeypatch.setattr("plait.infer.online.crowd._WORK", 0)  # so that the swarms alone answer
+
+    def resumed(state):
+        model = logistic(4, [7, 2, 17, 9], seed=0)
+        data, stream = with_holes(model, 12, seed=0, share=0.6), model.online("approximate")
+        follow(stream, data[:6])
+        saved = json.loads(json.dumps(stream.state()))
+        again = model.online("approximate", state=state or saved)
+        return saved, follow(stream, data[6:]), follow(again, data[6:])
+
+    with monkeypatch.context() as patch:
+        patch.setattr("plait.infer.approximate.net._MANY_PLANES", 99)
+        in_planes, expected, _ = resumed(None)
+    tall, unbroken, found = resumed(None)
+    assert len(tall["rings"]["arrays"][-2]) != len(in_planes["rings"]["arrays"][-2])
+    assert_allclose(found, unbroken, atol=1e-12)
+    assert_allclose(resumed(in_planes)[2], expected, atol=1e-9)
+
+
 @pytest.mark.parametrize("kind", ["tables", "logistic", "absorbing", "durations", "lags", "gates"])
 def test_strong_loops_are_followed_by_a_crowd_that_is_saved_whole(kind):
     """Propagation alone is up to 0.27 off on these, and two small swarms 0.14."""

@@ -15,6 +15,7 @@ from plait.errors import InputError
 from plait.files import write_atomically
 from plait.infer.approximate.clusters import Cluster, are_sound
 from plait.infer.approximate.job import beside_logistic
+from plait.infer.approximate.net import as_saved, from_saved, tables_of
 from plait.infer.online import crowd, recent, stream
 from plait.infer.online.barren import Barren
 from plait.infer.online.lagged import Lagged
@@ -122,7 +123,10 @@ def _unlisted(numbers: list[float | None]) -> np.ndarray:
 
 
 def _arrays(rings: Rings) -> list[np.ndarray]:
-    return [rings.covariates, rings.soft, *rings.beliefs, *rings.swarms]
+    arrays = [rings.covariates, rings.soft, *rings.beliefs, *rings.swarms]
+    if rings.swarms:
+        arrays[-1] = as_saved(tables_of(rings.compound.spec).fans, arrays[-1])
+    return arrays
 
 
 def write(spec: Spec, state: FilterState, path: str | os.PathLike[str]) -> None:
@@ -200,6 +204,10 @@ def _read_rings(spec: Spec, rows: int, plain: _PlainRings) -> Rings | None:
         if rings.crowd is None:
             return None
     spec = rings.compound.spec
+    if rings.swarms and plain.arrays[1:]:  # it keeps its own number of particles, and a spare
+        places = max(len(plain.arrays[-2]) // rings.swarms[-2][:, 0].size, 2)
+        swarms = (np.zeros((len(a), places, *a.shape[2:]), a.dtype) for a in rings.swarms)
+        rings = rings._replace(swarms=tuple(swarms))
     arrays, given = _arrays(rings), list(map(_unlisted, plain.arrays))
     if plain.frozen > rows or [array.size for array in arrays] != list(map(len, given)):
         return None
@@ -212,6 +220,8 @@ def _read_rings(spec: Spec, rows: int, plain: _PlainRings) -> Rings | None:
         if not sound.all():
             return None
         array[:] = numbers
+    if rings.swarms:
+        rings.swarms[-1][:] = from_saved(tables_of(spec).fans, arrays[-1])
     return rings
 
 

@@ -244,7 +244,7 @@ def _may_be_possible(job: Job) -> bool:
 
 def _sample(job: Job, swarms: Ring, frozen: int, step: int) -> Islands:
     swarm, last = Particles(job, seed=0, revisits=frozen < job.rows - 1), job.rows - 1
-    counts, steps = np.full(job.rows, swarm.count), np.full(job.rows, step)
+    counts, steps = np.full(job.rows, swarms[0].shape[1] - 1), np.full(job.rows, step)
 
     def work(island: int, _: tuple[int, int], reports: Ring, monitor: np.ndarray) -> None:
         ring, seeds = tuple(array[island] for array in swarms), swarm.seeds(steps, island)

@@ -22,13 +22,17 @@ from plait.kernels.approximate.wiring import (
 )
 from plait.kernels.jit import helper, inline
 from plait.kernels.layout import END_READ, FIRST_READ, GUARD, SLOT, STRIDE, TABLE, WEIGHT, Rules
+from plait.kernels.lowlevel.semirings import Sum
+from plait.kernels.lowlevel.semirings import total as lane_sum
 from plait.kernels.lowlevel.simd import (
     LANES,
+    first_lane,
     fma,
     load,
     load_first,
     splat,
     splat_lane,
+    splat_like,
     store,
     store_first,
 )
@@ -104,13 +108,15 @@ def _weigh_matrix(theta: np.ndarray, table: int, size: int, slot: int, scratch: 
     """Each row times the evidence, into the slot's place in `outgoing`."""
     rows, at = scratch.widths[slot], scratch.offsets[slot]
     for a in range(0, rows, LANES):
-        p = q = r = s = splat(0.0)
-        for b in range(0, size, LANES):
-            w, x, y, z = _four_rows(theta, table, size, a, rows, b)
-            told = load_first(scratch.evidence, b, size - b, 0.0)
-            p, q, r, s = fma(told, w, p), fma(told, x, q), fma(told, y, r), fma(told, z, s)
-        p, q, r, s = transposed(p, q, r, s)
-        store_first(scratch.outgoing, at + a, rows - a, (p + q) + (r + s))
+        first, last = table + a * size, table + (rows - 1) * size
+        starts = (
+            first,
+            min(first + size, last),
+            min(first + 2 * size, last),
+            min(first + 3 * size, last),
+        )
+        values = _weigh_four(theta, starts, scratch.evidence, 0, size)
+        store_first(scratch.outgoing, at + a, rows - a, values)
 
 
 @inline
@@ -245,17 +251,18 @@ def _push_rows(
                 _add_product(vector, b, weight, theta[u(rows[u(row)] + b)])
         return
     for b in range(low, high, 2 * LANES):
-        near, far = load(vector, b), load(vector, b + LANES)
-        for row in range(count):
-            weight, at = splat(chances[u(row)] * scale), rows[u(row)] + b
-            near = fma(weight, load_first(theta, at, high - b, 0.0), near)
+        near = far = other_near = other_far = splat(0.0)
+        for row in range(count):  # two pairs of sums take turns
+            weight, at = splat_like(near, chances, row), rows[u(row)] + b
+            near, other_near = fma(weight, load_first(theta, at, high - b, 0.0), other_near), near
             if high - b > LANES:
-                far = fma(weight, load_first(theta, at + LANES, high - b - LANES, 0.0), far)
-        store(vector, b, near)
-        store(vector, b + LANES, far)
+                more = load_first(theta, at + LANES, high - b - LANES, 0.0)
+                far, other_far = fma(weight, more, other_far), far
+        store(vector, b, fma(splat(scale), near + other_near, load(vector, b)))
+        store(vector, b + LANES, fma(splat(scale), far + other_far, load(vector, b + LANES)))
 
 
-@helper(reorder=True, forceinline=True)
+@inline
 def _weigh_row(
     theta: np.ndarray, at: int, vector: np.ndarray, low: int, high: int, wide: Wide
 ) -> float:
@@ -263,6 +270,37 @@ def _weigh_row(
     for b in range(low, high):
         value = plus(value, times(theta[u(at + b)], vector[u(b)], wide), wide)
     return value
+
+
+@inline
+def _weigh_four(theta: np.ndarray, starts: Any, vector: np.ndarray, low: int, high: int) -> Any:
+    """As `_weigh_row`, for four rows in the lanes of a vector."""
+    p = q = r = s = splat(0.0)
+    for b in range(low, high, LANES):
+        told = load_first(vector, b, high - b, 0.0)
+        p = fma(told, load_first(theta, starts[0] + b, high - b, 0.0), p)
+        q = fma(told, load_first(theta, starts[1] + b, high - b, 0.0), q)
+        r = fma(told, load_first(theta, starts[2] + b, high - b, 0.0), r)
+        s = fma(told, load_first(theta, starts[3] + b, high - b, 0.0), s)
+    p, q, r, s = transposed(p, q, r, s)
+    return (p + q) + (r + s)
+
+
+@inline
+def _fold_rows(chances: np.ndarray, first: int, count: int, wide: Wide) -> float:
+    """Add these to the first `count`, unless they are those. Returns their sum."""
+    fours, sums = count & -LANES if wide is None else 0, splat(0.0)
+    for row in range(0, fours, LANES):
+        some = load(chances, first + row)
+        sums = sums + some
+        if first:
+            store(chances, row, load(chances, row) + some)
+    mass = first_lane(lane_sum(Sum(), sums))
+    for row in range(fours, count):
+        mass = plus(mass, chances[u(first + row)], wide)
+        if first:
+            chances[u(row)] = plus(chances[u(row)], chances[u(first + row)], wide)
+    return mass
 
 
 @inline
@@ -279,7 +317,11 @@ def _pull_rows(
     """Weigh the rows by the evidence, and sum one parent out at a time. Returns their mass."""
     rows, chances, wide = scratch.rows, scratch.chances, scratch.wide
     low, high = _span(scratch)
-    for row in range(count):
+    fours = count & -LANES if wide is None and not per_count else 0
+    for row in range(0, fours, LANES):
+        starts = rows[u(row)], rows[u(row + 1)], rows[u(row + 2)], rows[u(row + 3)]
+        store(chances, row, load(chances, row) * _weigh_four(theta, starts, vector, low, high))
+    for row in range(fours, count):
         at, chance = rows[u(row)], chances[u(row)]
         for b in range(low, high if per_count and chance else 0):
             part = times(times(theta[u(at + b)], vector[u(b)], wide), chance, wide)
@@ -290,11 +332,7 @@ def _pull_rows(
         to, width = scratch.offsets[scratch.free[k]], scratch.widths[scratch.free[k]]
         count //= width
         for a in range(width):
-            mass = 0.0
-            for row in range(count):
-                mass = plus(mass, chances[u(a * count + row)], wide)
-            for row in range(count if a else 0):
-                chances[u(row)] = plus(chances[u(row)], chances[u(a * count + row)], wide)
+            mass = _fold_rows(chances, a * count, count, wide)
             if mass:
                 part = times(over(mass, scratch.cavities[to + a], wide), scale, wide)
                 scratch.outgoing[to + a] = plus(scratch.outgoing[to + a], part, wide)

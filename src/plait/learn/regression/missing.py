@@ -10,7 +10,6 @@ from plait.learn.regression.repeats import row_patterns
 from plait.learn.regression.ridge import inverse_root
 
 _MAX_ROUNDS = 12
-_WIDE = 40  # columns, past which half as many do: the later ones mostly fit chance correlations
 _SETTLED = 0.01  # the largest change of a correlation
 _RIDGE = 1e-4
 # Rows with like holes are worked as one matrix, if one by one they would outlast NumPy's calls.
@@ -39,7 +38,7 @@ def conditional_means(guesses: np.ndarray, missing: np.ndarray) -> np.ndarray:
     seen = np.vecdot(values * ~missing, values) / np.maximum(total - missing.sum(1), 1)
     covariance, unexplained = np.eye(width), np.diag(total * np.maximum(seen - 1, 0))
     ridge = _RIDGE * np.eye(width)
-    for _ in range(_MAX_ROUNDS // (1 + (width > _WIDE))):
+    for _ in range(_MAX_ROUNDS):
         sums, products = weights[0] @ filled, filled.T @ filled + unexplained
         for pattern in patterns:
             sums += pattern.moments[-1, :-1]

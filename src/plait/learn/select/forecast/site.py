@@ -6,6 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
+from plait.learn.regression.multinomial import MANY_STATUSES
 from plait.learn.select.forecast.plain import FEWEST_ROWS, PlainLearner
 from plait.learn.select.forecast.screen import Residuals, Scores, bar
 from plait.learn.select.forecast.stages import Kinds, Regression, Stage
@@ -167,9 +168,10 @@ class SiteLearner(PlainLearner):
 
     def _near(self) -> list[int]:
         parents = [parent.column for parent in self.parents if parent.column != self.site]
-        return list(dict.fromkeys([*self._turning, *parents, *self.sources]))[
-            : max(_NEAR, len(parents))
-        ]
+        # With fewer rows than pairs of statuses, only a plain effect could be picked.
+        sparse = self.size > MANY_STATUSES and self.size * self.offers.narrowest > len(self.known)
+        near = dict.fromkeys([*self._turning, *parents, *self.sources])
+        return list(near)[: max(_NEAR // 3 if sparse else _NEAR, len(parents))]
 
     def _further(self, thorough: bool = True) -> list[AnyFeature]:
         """More of the nearest sources, products, and links that drift."""

@@ -16,6 +16,9 @@ _GROUP = 40  # series in one autoregression, whose fit costs the fourth power of
 # Many statuses or holes make groups dear, and then they shrink as far as this. On real tables of
 # statuses, that costs under 1% of the log-loss.
 _LEAST_GROUP = 17
+_LEAST_IN_OUTAGES = (
+    8  # where most holes are whole rows, and so no other series is known beside them
+)
 _CELL_COST, _LEAST_CELLS = 3e3, 1e5  # nanoseconds for a cell of the table, and as if it had so many
 _HOLE_COST = 3  # nanoseconds, in all solves, for each pair of the holes in a hole's window
 _EQUATION_COST = 0.5  # and in all M-steps, for the cube of the window
@@ -64,8 +67,9 @@ def make_draft(
 
 def _group_size(scores: np.ndarray, lags: int, cells: int) -> int:
     most = min(_GROUP, 4 * _GROUP // (lags + 1))
-    sizes = np.arange(min(_LEAST_GROUP, most), most + 1)
     shares = np.isnan(scores).sum(0) / max(len(scores), 1)
+    in_outages = 2 * np.count_nonzero(shares == 1) > shares.sum()
+    sizes = np.arange(min(_LEAST_IN_OUTAGES if in_outages else _LEAST_GROUP, most), most + 1)
     nearby = np.convolve(shares, np.ones(lags + 1))[: len(shares)]
     costs = (
         _HOLE_COST * (shares @ nearby**2) * sizes**2 + _EQUATION_COST * (sizes * (lags + 1)) ** 3

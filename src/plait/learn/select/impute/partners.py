@@ -57,14 +57,17 @@ class Partners:
             sizes[:, some] = _sizes(own, lines, widths[some], reach)
         sizes[:, site] = 0
         dof, rows = len(own) * widths, np.count_nonzero(own[0]) + 1
-        scores = normal_score(rows * sizes, dof)
         sizes -= dof / rows
         within = sizes[reach - 1 : reach + 2].max(0)
         missed = ~np.isin(np.arange(len(widths)), relevant[:curved]) & (2 * within > within.max())
         missed |= self._lumped | (self._labelled & self._lumped[site])
         wanted = sizes > _PEAK**2 * within
         wanted[reach - 1 : reach + 2] = missed
-        wanted &= (sizes > _LEAST**2) & (scores > np.sqrt(2 * np.log(scores.size)) + _CLEAR)
+        at, of = (wanted := wanted & (sizes > _LEAST**2)).nonzero()
+        scores = normal_score(rows * sizes[at, of] + dof[of], dof[of])
+        wanted[at, of] = scores > np.sqrt(2 * np.log(sizes.size)) + _CLEAR
+        if not wanted.any():
+            return []
         # A number is read at one delay, since its neighbours are read with it.
         wanted &= self._labelled | (sizes == np.where(wanted, sizes, 0).max(0))
         delays, sites = wanted.nonzero()

@@ -237,17 +237,14 @@ def _regressed(
     )
     design = _within_practice(design, practice)
     training = holes.folds[practice] % _FOLDS != np.arange(_FOLDS)[:, None]
-    # A practice cell is predicted by the fit that did not see it, and a real one by all.
-    fits = [[fold % _FOLDS] for fold in range(len(holes.bounds) - 1)] + [list(range(_FOLDS))]
-    stretches = list(zip(fits, np.split(design, holes.bounds[1:], 1), strict=True))
+    stretches = np.split(np.vstack([design, np.ones_like(design[:1])]), holes.bounds[1:], 1)
     problem = Multinomial(design[:, practice].T, counts, training, offsets[:, practice])
     # Halfway to standardising: a rare column may have a large effect, but not a huge one.
     spreads = design[:, practice].std(1) + 1e-3
     penalties = settings.FILL_FIRST_PENALTY * np.sqrt(redundancy * np.bincount(groups)[groups])
     for done in range(_ROUNDS):
         fit = problem.fit(np.maximum(penalties * spreads, _LEAST_PENALTY), _TOLERANCE)
-        logits = np.hstack([_of_folds(fit, chosen, part) for chosen, part in stretches])
-        candidates.append(log_softmax(logits + offsets))
+        candidates.append(log_softmax(_unseen_logits(fit, stretches) + offsets))
         losses.append(-(candidates[-1][:, practice] * counts).sum())
         if done and losses[-1] > losses[-2]:
             break
@@ -257,9 +254,11 @@ def _regressed(
     return np.log(np.tensordot(shares.astype(np.float32), np.exp(candidates), 1) + 1e-30)
 
 
-def _of_folds(fit: MultinomialFit, folds: list[int], design: np.ndarray) -> np.ndarray:
-    """The mean of those folds' logits."""
-    return fit.coefficients[folds].mean(0) @ design + fit.intercepts[folds].mean(0)[:, None]
+def _unseen_logits(fit: MultinomialFit, stretches: list[np.ndarray]) -> np.ndarray:
+    """Of each fold's design by the fit that did not see it, and last of the real holes' by all."""
+    whole = np.concatenate([fit.coefficients, fit.intercepts[..., None]], 2)
+    fits = [*(whole[fold % _FOLDS] for fold in range(len(stretches) - 1)), whole.sum(0) / _FOLDS]
+    return np.concatenate(list(map(np.matmul, fits, stretches)), 1)
 
 
 def _looked_up(

@@ -69,7 +69,8 @@ def rounds(here: Position, walk: Walk, tol: float, direct: bool) -> Iterator[tup
         least = max(tol, _LEVEL * np.nan_to_num(here.unknowns.count), -_NOISE * here.objective)
         gain, best = here.objective - best, max(best, here.objective)
         yield here, gain < least
-        if abs(gain) < least and (direct or taken >= _FEWEST_STEPS):
+        # So near the maximum, a loss is the noise of the score.
+        if gain < least if direct else abs(gain) < least and taken >= _FEWEST_STEPS:
             return
 
 

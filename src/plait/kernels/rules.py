@@ -3,7 +3,7 @@
 import numpy as np
 
 from plait.kernels.draws import pick
-from plait.kernels.jit import by_reference, helper, inline, kernel
+from plait.kernels.jit import by_reference, helper, inline, kernel, shared
 from plait.kernels.layout import (
     AGE,
     COVARIATE,
@@ -20,6 +20,18 @@ from plait.kernels.layout import (
     WEIGHT,
     Cells,
     Rules,
+)
+from plait.kernels.lowlevel.semirings import Sum
+from plait.kernels.lowlevel.semirings import total as lane_sum
+from plait.kernels.lowlevel.simd import (
+    LANES,
+    exp,
+    keep_compact,
+    lane_max,
+    larger,
+    load_first,
+    splat,
+    store_first,
 )
 
 
@@ -64,17 +76,30 @@ def has_logits(rules: Rules, rule: int) -> bool:
     return rules.terms[first, TABLE] == rules.terms[later, TABLE]
 
 
-@helper
-def softmax(table: np.ndarray, first: int, size: int, stride: int) -> None:
-    """Turn `size` logits, `stride` apart, into probabilities."""
-    high, total = -np.inf, 0.0
-    for status in range(size):
-        high = max(high, table[first + status * stride])
-    for status in range(size):
-        table[first + status * stride] = np.exp(table[first + status * stride] - high)
-        total += table[first + status * stride]
-    for status in range(size):
-        table[first + status * stride] /= total
+@shared
+def softmax(table: np.ndarray, size: int, columns: int) -> None:
+    """Turn each column of `(size, columns)` logits into probabilities.
+
+    Vectors go across the columns, or down a lone one.
+    """
+    keep_compact()
+    alone, end = columns == 1, size * columns
+    step = LANES if alone else columns
+    for first in range(0, columns, LANES):
+        high, mass = splat(-np.inf), splat(0.0)
+        for at in range(first, end, step):
+            count = end - at if alone else columns - first
+            high = larger(load_first(table, at, count, -np.inf), high)
+        high = splat(lane_max(high)) if alone else high
+        for at in range(first, end, step):
+            count = end - at if alone else columns - first
+            odds = exp(load_first(table, at, count, -np.inf) - high)
+            store_first(table, at, count, odds)
+            mass = mass + odds
+        mass = lane_sum(Sum(), mass) if alone else mass
+        for at in range(first, end, step):
+            count = end - at if alone else columns - first
+            store_first(table, at, count, load_first(table, at, count, 0.0) / mass)
 
 
 @helper
@@ -97,7 +122,7 @@ def distribution(
             for status in range(size):
                 out[status] += weight * parameters[entry + status]
     if has_logits(rules, rule):
-        softmax(out, 0, size, 1)
+        softmax(out, size, 1)
     elif kind == AGE and rule % 2:
         out[0 if statuses[0] else min(statuses[1] + 1, size - 1)] = 1.0
 

@@ -155,9 +155,9 @@ def fill(
                 for status in range(count):
                     table[status * row_size + at] += weight * parameters[entry + low + status]
 
-    for at in range(row_size if logits else 0):
-        softmax(table, at, count, row_size)
-        if known >= 0:
+    if logits:
+        softmax(table, count, row_size)
+        for at in range(row_size if known >= 0 else 0):
             table[at] = table[known * row_size + at]
     return row_size if known >= 0 else count * row_size
 

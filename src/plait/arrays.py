@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+_SMALL = 4096  # entries, which take less time to look through than a warning takes to silence
+
 
 def for_kernels(array: np.ndarray, dtype: type = np.float64) -> np.ndarray:
     """Contiguous and writable, since each other kind of array would be compiled for anew."""
@@ -29,6 +31,8 @@ def filled(shape: int | tuple[int, ...], value: int, dtype: type) -> np.ndarray:
 
 
 def logs(array: np.ndarray) -> np.ndarray:
+    if 0 < np.size(array) < _SMALL and least(np.asarray(array)) > 0:
+        return np.log(array)
     with np.errstate(divide="ignore"):
         return np.log(array)
 

@@ -61,10 +61,13 @@ class _ChainModel(Network, Generic[EmissionType]):
         rule = chain_rule(SITE, matrix, slopes, centres)
         site = Site(statuses, rule, initial, channels, duration)
         super().__init__({SITE: site})
+        self._show(site, matrix)
+
+    def _show(self, site: Site, transition: np.ndarray) -> None:
         self.initial = site.initial
         self.stationary_start = site.stationary
-        self.transition = matrix
-        self.emission = cast(EmissionType, emission if self._bare else site.emission)
+        self.transition = transition
+        self.emission = cast(EmissionType, site.emission[CHANNEL] if self._bare else site.emission)
 
     def _with_sites(self, sites: dict[Hashable, Site]) -> tuple[Network, Spec]:
         model = chain_of(sites[SITE], self._bare, self._spec.schema)
@@ -114,6 +117,16 @@ class HMM(_ChainModel[EmissionType]):
     ) -> None:
         super().__init__(initial, transition, None, emission, statuses, slopes, centres)
         self.slopes, self.centres = _slopes_of(self[SITE])
+
+    def _with_spec(self, spec: Spec) -> "HMM | HSMM":
+        if self.slopes or spec.opening or spec.stationary:
+            return super()._with_spec(spec)
+        # Laying out the same structure again would take as long as a short fit's step.
+        model, sites = object.__new__(HMM), refilled(self._sites, spec)
+        model._spec, model._sites, model._bare = spec, sites, self._bare
+        model.slopes, model.centres = self.slopes, self.centres
+        model._show(sites[SITE], cast(np.ndarray, sites[SITE].transition()))
+        return model
 
     def transition_at(self, inputs: Mapping[Any, float]) -> np.ndarray:
         """The transition matrix at `{column: value}`. Any other input is at its centre.

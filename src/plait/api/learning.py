@@ -64,7 +64,8 @@ class Learning(NamedSites):
             tol: Stop within this many nats of the optimum. `None` takes exactly `max_iter`
                 plain EM steps.
             prior: Imagined cases in each row of probabilities, spread evenly, which keep new data
-                possible. By default half a case, or 0 if `tol` is None. 0 is maximum likelihood.
+                possible. They also shrink a `Logistic` rule's effects a little. By default half a
+                case, or 0 if `tol` is None. 0 is maximum likelihood.
             fixed: Parts that keep their numbers. A part is a kind (`"initial"`, `"weights"`,
                 `"matrices"`, `"rule"`, `"duration"`, `"emission"`), a site, `(site, kind)`,
                 `(site, "matrices", parent)`, `(site, "emission", column)`, or an argument of an
@@ -94,7 +95,9 @@ class Learning(NamedSites):
 
         effort = checked_effort(max_iter, tol, method)._replace(patient=True)
         restarts = checks.whole_number(restarts, "restarts")
-        seeds = checks.generator(seed).integers(2**63, size=restarts).tolist()
+        seeds = []
+        if restarts or not (isinstance(seed, int) and seed >= 0):  # any other is checked too
+            seeds = checks.generator(seed).integers(2**63, size=restarts).tolist()
         prior, executor = checked_prior(prior, tol), checked_executor(executor)
         coded = detached(self._code(data))
         model: Any = self
@@ -124,7 +127,7 @@ class Learning(NamedSites):
                 problem, outcome = problem.unbound(outcome, effort, executor)
                 problem, outcome = with_second_start(problem, outcome, effort, executor)
                 unknowns = problem.unknowns
-            model = start._with_spec(replace(unknowns.filled(outcome.values), schema=spec.schema))
+            model = start._with_spec(unknowns.filled(outcome.values))
             model._remember(coded.schema)
             seeds = []
         return LikelihoodFit(model, unknowns, coded, outcome, method, notes)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from plait.arrays import greatest, least
 from plait.errors import InputError
 
 ROUNDING = 1e-6  # rows that miss 1 by less are rescaled
@@ -48,9 +49,12 @@ def distributions(values: Any, name: str, *axes: int) -> np.ndarray:
     array = numbers(values, name, *axes)
     if array.ndim == 0 or array.size == 0:
         raise InputError(f"{name} must hold rows of probabilities, but its shape is {array.shape}")
-    if array.min() < 0:
+    if least(array) < 0:
         raise InputError(f"{name} holds a negative probability, {array.min():.8g}")
-    return frozen(array / rescaling(np.asarray(array.sum(-1)), name)[..., None])
+    sums = np.asarray(array.sum(-1))
+    if max(greatest(sums) - 1, 1 - least(sums)) <= _EXACT:
+        return array
+    return frozen(array / rescaling(sums, name)[..., None])
 
 
 def whole_number(value: Any, name: str, least: int = 0) -> int:

@@ -190,9 +190,12 @@ class _ChainPass:
         chain, firsts = self.chain, self.chain.starts[:-1]
         parts = [piece[0] for piece in found] or [np.zeros(chain.log_matrices.shape)]
         counts: np.ndarray = sum(parts[1:], parts[0])
-        starting = np.zeros((len(counts), padded(counts.shape[2])))
-        add_by_index(chain.steps.take(firsts), self.marginals.take(firsts, 0), starting)
-        counts[:, 0] += starting[:, : counts.shape[2]]
+        if len(firsts) == 1:
+            counts[chain.steps[0], 0] += self.marginals[0]
+        else:
+            starting = np.zeros((len(counts), padded(counts.shape[2])))
+            add_by_index(chain.steps.take(firsts), self.marginals.take(firsts, 0), starting)
+            counts[:, 0] += starting[:, : counts.shape[2]]
         if chain.hazards is None:
             return counts, None
         hazard_counts = np.zeros(chain.hazards.shape)

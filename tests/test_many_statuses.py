@@ -7,6 +7,7 @@ import pytest
 import plait
 from plait.learn.regression import missing, multinomial
 from plait.learn.regression.multinomial import Multinomial, one_hot
+from plait.learn.regression.score_test import Score
 from plait.learn.regression.screening import Stepwise
 from plait.learn.select.forecast.screen import CoarseScreen, Residuals, Screen
 from plait.learn.select.impute.holes import column_holes
@@ -173,3 +174,41 @@ def test_sums_by_fold_and_key_are_those_of_a_loop(width):
     for fold, own, row in zip(holes.folds, key, values, strict=False):
         expected[fold, own] += row
     np.testing.assert_allclose(holes.sums_by(key, values)[0], expected)
+
+
+def links_between(codes):
+    links = plait.fit(pd.DataFrame(np.char.add("code ", codes.astype(str)))).links
+    return {(a, b) for a, b in zip(links.source, links.target, strict=True) if a != b}
+
+
+@pytest.mark.parametrize(("rows", "size", "share"), [(1000, 50, 0.5), (3000, 50, 0.2)])
+def test_a_link_is_found_with_about_a_row_for_each_pair_of_statuses(rows, size, share):
+    rng = np.random.default_rng(rows)
+    codes, names = rng.integers(size, size=(rows, 3)), rng.permutation(size)
+    codes[1:, 1] = np.where(rng.random(rows - 1) < share, names[codes[:-1, 0]], codes[1:, 1])
+    assert links_between(codes) == {(0, 1)}
+
+
+@pytest.mark.parametrize(("rows", "size", "hold"), [(500, 8, 3), (500, 8, 24), (3000, 16, 29)])
+def test_independent_sites_that_hold_each_status_for_a_set_time_have_no_links(rows, size, hold):
+    rng = np.random.default_rng(1)
+    columns = [rng.integers(size, size=rows).repeat(hold)[phase:][:rows] for phase in range(5)]
+    assert not links_between(np.transpose(columns))
+
+
+def test_agreement_is_the_sum_over_pairs_of_distant_rows():
+    rng = np.random.default_rng(0)
+    others, group, noise = (rng.normal(size=(columns, 40)) for columns in (3, 4, 5))
+    fit = Stepwise([others, group], noise + rng.normal(size=(5, 4)) @ group)
+    fit.toggle(0), fit.toggle(1)
+    group, others = fit.partialled(1), fit.values[:3]
+    score = Score.whitened(fit.swept[fit.span(1), fit.outcomes].T @ group, fit.residuals(), 33)
+    alike, shared = (np.linalg.pinv(values) @ values for values in (group, others))
+    same = score.residuals.T @ score.residuals
+    sizes = same.diagonal() * 40 / 37
+    opposed = (shared + 1 / 40) * np.maximum(np.sqrt(np.outer(sizes, sizes)), sizes.mean())
+    far = abs(np.subtract.outer(range(40), range(40))) > 4
+    terms = (alike * np.where(far, same, -opposed)).sum(1)
+    variance = max(40 * terms.var(), 5 * terms.reshape(5, 8).sum(1).var())
+    expected = terms.sum() / np.sqrt(2 * variance)
+    assert score.agreement(group, others) == pytest.approx(expected, rel=1e-3)

@@ -219,6 +219,11 @@ VARIANCE_FLOOR = 0.25
 LEAST_SPREAD_LEFT = 2e-3
 # Estimated weights alone raise an observed variance this far above the model's.
 DISPERSION_SLACK = 1.1
+# The rows that a link weighs most seem this much noisier from its own effect, in a short table.
+LEVERAGE_SLACK = 1.5
+# Standard errors by which distant rows agree with no link, at most, where statuses are many and
+# last, wander or cycle: the regression on a site's own past is then far from its large-sample form.
+AGREEMENT_SLACK = 4.0
 # Weights are used if Pearson's statistic is within this ratio of its expectation. Further off, the
 # probabilities are not linear, and weights would favour the rows in which effects are least.
 CALIBRATION = 1.3
@@ -329,6 +334,7 @@ STALE_SHARE = 0.1
 # makes so many even once in a million times.
 FEWEST_POLLS, ON_THE_BEAT = 20, 0.95
 FEWEST_HOLDS = 3  # lengths of a visit; with fewer, a site follows a timetable
+TIMETABLE_MOVES = 2  # statuses that may follow each one in a timetable, which may go to and fro
 LONGEST_HOLD = 10  # steps on average; a number that holds for longer is a setting, such as a price
 # With fewer of its readings after another, under a quarter of a link's rows show a footprint.
 SPARSE_READINGS = 0.5

@@ -54,22 +54,57 @@ class Score:
         """The statistic, whatever the variance of each row."""
         return self.statistic / max(self.sandwich, 1)
 
-    def deviance(self, outcomes: int) -> float:
+    def deviance(self, outcomes: int, dispersion: float = 1.0) -> float:
         """The statistic for counts, whose variance rises with their mean.
 
         The sandwich would hold a few coincidences of rare statuses against themselves. So the
-        dispersion is read from nearby rows, and the rest of the excess is taken as Poisson.
+        `dispersion`, if more than is given, is read from nearby rows, and the rest of the excess is
+        taken as Poisson.
         """
         noise = np.einsum("or,or->r", self.residuals, self.residuals) / outcomes
         circle = noise.take(np.arange(-_REACH, len(noise) + _REACH), mode="wrap")
         nearby = np.correlate(circle, self.information)[_NEARBY].mean()
-        dispersion = max(float(nearby) / self.statistic / settings.DISPERSION_SLACK, 1)
+        dispersion = max(float(nearby) / self.statistic, dispersion) / settings.DISPERSION_SLACK
+        dispersion = max(dispersion, 1)
         if dispersion > settings.CALIBRATION:  # in bursts, the rows themselves are noisier still
             dispersion = float(np.clip(self.sandwich, dispersion, 2 * dispersion))
         ratio = max(self.sandwich / dispersion / settings.DISPERSION_SLACK, 1.001)
         return (
             self.statistic / dispersion * 2 * (ratio * np.log(ratio) - ratio + 1) / (ratio - 1) ** 2
         )
+
+    def dispersion(self, group: np.ndarray) -> float:
+        """How much noisier than usual the rows are that the group weighs most, if clearly so."""
+        leverages = np.square(whitener_of(group, 1) @ group).sum(0)
+        noise = np.einsum("or,or->r", self.residuals, self.residuals)
+        ratio = float(leverages @ noise / (leverages.sum() * noise.mean() + 1e-30))
+        return ratio if ratio > settings.LEVERAGE_SLACK else 1.0
+
+    def agreement(self, group: np.ndarray, others: np.ndarray) -> float:
+        """A normal score for how well each row's residuals are predicted by distant rows alone.
+
+        With few rows for each coefficient, a row mostly fits itself, and the sandwich holds that
+        against a real effect too. `group` is less its fit on the `others`; both are centred.
+        """
+        group, others = (whitener_of(values, 1) @ values for values in (group, others))
+        residuals, terms, rows = self.residuals, self.terms.astype(np.float64), len(self.terms)
+        noise = np.einsum("or,or->r", residuals, residuals) * rows / (rows - len(others))
+        for gap in range(_REACH + 1):
+            early, late = slice(rows - gap), slice(gap, None)
+            alike, shared, same = (
+                np.einsum("cr,cr->r", values[:, early], values[:, late])
+                for values in (group, others, residuals)
+            )
+            # Fitting the others has made the residuals of like rows opposed by this much.
+            opposed = (shared + 1 / rows) * np.maximum(
+                np.sqrt(noise[early] * noise[late]), noise.mean()
+            )
+            terms[early] -= alike * (same + opposed)
+            terms[late] -= alike * (same + opposed) * (gap > 0)
+        centred = terms - terms.mean()
+        runs = np.add.reduceat(centred, np.arange(0, rows, 2 * _REACH))
+        # Each pair of rows is in two terms.
+        return float(terms.sum() / np.sqrt(2 * max(centred @ centred, runs @ runs) + 1e-30))
 
 
 def whitener_of(residuals: np.ndarray, dof: int) -> np.ndarray:

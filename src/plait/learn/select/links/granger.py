@@ -17,6 +17,8 @@ from plait.ragged import owners
 
 _MOST_WEIGHTED = 400  # coefficients; beyond them, weights would cost more than they gain
 _WIDEST = 64  # columns, beyond which a parent's own past no longer helps to impute it
+_MANY_CELLS = 25  # coefficients, among which no one coincidence of rare statuses weighs much
+_FEWEST_CELLS = 100  # coefficients of a link; with fewer, the sandwich leaves it more power
 _DECISIVE = 1e-12  # a p-value that no sharper test need improve
 
 
@@ -152,6 +154,7 @@ class _Regression:
             unbiased /= settings.UNIT_ROOT_INFLATION
         statistic, dof = unbiased * score.robust() / serial, coefficients.size
         if not self.coding.numeric and chdtrc(dof, statistic) > _DECISIVE:
+            least = unbiased * self._from_distant_rows(slot, score, dof) / serial
             if outcomes == self.coding.width and self._weighs:
                 weighted = self._weighted(self.residuals + change)
                 score = weighted.score(self._columns(slot))
@@ -160,8 +163,18 @@ class _Regression:
                 noise = self._in_time((score.residuals - score.change) * weighted.roots)
                 serial = max(serial, serial_effect(source, noise, given))
                 serial = max(serial, self._cluster_effect(score, parent))
-            statistic = unbiased * score.deviance(outcomes) / serial
+            dispersion = score.dispersion(self.fit.partialled(slot)) if dof >= _MANY_CELLS else 1
+            statistic = max(unbiased * score.deviance(outcomes, dispersion) / serial, least)
         return statistic, float(chdtrc(dof, statistic))
+
+    def _from_distant_rows(self, slot: int, score: Score, dof: int) -> float:
+        """A statistic that keeps its power where each coefficient has few rows; or else 0."""
+        spread, span, columns = np.sqrt(2 * dof), self.fit.span(slot), self.fit.columns
+        if dof < _FEWEST_CELLS or score.statistic < dof + settings.AGREEMENT_SLACK * spread:
+            return 0.0
+        others = self.fit.values[columns[(columns < span.start) | (columns >= span.stop)]]
+        beyond = score.agreement(self.fit.partialled(slot), others) - settings.AGREEMENT_SLACK
+        return float(min(dof + beyond * spread, score.statistic))
 
     def _is_in_baseline(self, slot: int, parent: Parent) -> bool:
         """Whether nothing is left to test, as of a flag for a sequence's first step."""

@@ -11,7 +11,7 @@ from itertools import compress
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc
+from scipy.special import chdtrc, chdtri
 
 from plait.learn import settings
 from plait.learn.regression.screening import Stepwise
@@ -28,6 +28,8 @@ View = Literal["amount", "change", "whole", "bend"]
 VIEWS: tuple[View, ...] = ("amount", "change", "whole", "bend")
 _MOST_PARENTS = 24
 SCAN_OPERATIONS = 3e10  # for all the lags that plait tries unasked
+_SEVERAL = 3  # columns; with fewer, a handful of rare events may still have several causes
+_MANY = 7  # columns, from which that excess of a memory's statistic passes its own spread
 _WIDE = 16  # columns; a narrower site's weakest links can pass the test, and blends would miss some
 _SPARSE = 2  # rows for each pair of statuses, below which only a gross link passes the test
 _BLEND_LEVEL = 0.1  # which blends reach for half the memories that barely enter, and all the strong
@@ -252,12 +254,24 @@ class Shortlist:
         memories = candidates.memories(target) if fits else []
         if memories and candidates.sketch and candidates.sketch.wide[target]:
             memories = self._promising(memories)
-        self.extend(memories, np.full(len(memories), settings.MEMORY_LEVEL))
+        self.extend(memories, np.array(list(map(self._memory_level, memories))))
 
     @property
     def room(self) -> float:
-        """A further regressor must have fewer columns, to leave two rows for each."""
-        return len(self.rows) / 2 - sum(map(len, self.values.values()))
+        """A further regressor must have fewer columns, to leave two rows for each; and a second
+        link must leave two changes of status for each of the links' columns."""
+        room = len(self.rows) / 2 - sum(map(len, self.values.values()))
+        links = [p for p in self.parents() if p.source != self.target]
+        taken = sum(len(self.values[p]) for p in links if p not in self.candidates.given)
+        return min(room, self._changes / 2 - taken) if taken else room
+
+    @cached_property
+    def _changes(self) -> float:
+        """Links of more columns could fit every change by chance, and then all seem certain."""
+        coding = self.candidates.series.codings[self.target]
+        if coding.leading < _SEVERAL:
+            return np.inf
+        return int(np.count_nonzero(coding.codes[self.rows] != coding.codes[self.rows - 1]))
 
     def parents(self) -> list[Parent]:
         return [regressor for regressor in self.values if isinstance(regressor, Parent)]
@@ -284,6 +298,16 @@ class Shortlist:
             waiting &= [_link(other) != _link(pool[best]) for other in pool]
         self.residuals = fit.whitener().astype(self.outcomes.dtype) @ fit.residuals()
         return len(self.values) > held
+
+    def _memory_level(self, memory: Regressor) -> float:
+        """A slow mean of many columns has few free values, and so in part fits the noise that made
+        it, as a unit root does. Its statistic tends to twice what it should be."""
+        columns = self.candidates.series.codings[self.target].leading
+        if not isinstance(memory, FadingMemory) or columns < _MANY:
+            return settings.MEMORY_LEVEL
+        needed, dof = columns * memory.half_life, columns**2
+        inflation = 1 + needed / (needed + len(self.rows))
+        return max(chdtrc(dof, inflation * chdtri(dof, settings.MEMORY_LEVEL)), 1e-290)
 
     def _promising(self, pool: list[Regressor]) -> list[Regressor]:
         """Those of which a few blends show anything. All the columns would cost far more."""

@@ -26,7 +26,8 @@ def stale_cells(table: Coded) -> np.ndarray:
     paced = successive <= (1 - settings.ON_THE_BEAT) * np.count_nonzero(changes, 1)
     for site in np.flatnonzero(held & ~schema.is_input & ~schema.is_trait).tolist():
         numbers = table.numbers.get(schema.sites[site])
-        if paced[site] and (between := _between_polls(changes[site], table.starts)) is not None:
+        between = _between_polls(changes[site], codes[site], table.starts) if paced[site] else None
+        if between is not None:
             stale[site] = repeats[site] & between
         elif numbers is not None:
             steps = np.abs(np.diff(numbers))[changes[site, 1:]]
@@ -47,7 +48,7 @@ def _interpolated(numbers: np.ndarray, changes: np.ndarray) -> np.ndarray:
     return straight & _never_ties(numbers[1:-1][straight], bends[inner & ~straight])
 
 
-def _between_polls(changes: np.ndarray, starts: np.ndarray) -> np.ndarray | None:
+def _between_polls(changes: np.ndarray, codes: np.ndarray, starts: np.ndarray) -> np.ndarray | None:
     """A mask of the rows off the beat, if a site changes only on every so many steps."""
     rows = np.flatnonzero(changes)
     sequences = starts.searchsorted(rows, "right")
@@ -57,7 +58,10 @@ def _between_polls(changes: np.ndarray, starts: np.ndarray) -> np.ndarray | None
     lengths, counts = np.unique(gaps, return_counts=True)
     periods = np.arange(2, settings.HORIZON + 1)
     fitting = (lengths % periods[:, None] == 0) @ counts >= settings.ON_THE_BEAT * len(gaps)
-    if not fitting.any() or len(lengths) < settings.FEWEST_HOLDS:
+    # Among many statuses a poll seldom finds no change, but a timetable also keeps their order.
+    moves = np.unique(codes[rows - 1] * (codes.max() + 1) + codes[rows])
+    in_order = len(moves) <= settings.TIMETABLE_MOVES * len(np.unique(codes[rows]))
+    if not fitting.any() or (len(lengths) < settings.FEWEST_HOLDS and in_order):
         return None
     # Each change sets the beat anew, since a poller may slip.
     every = np.arange(len(changes))

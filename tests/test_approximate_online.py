@@ -83,7 +83,7 @@ def test_a_state_resumes_whatever_the_layout_of_its_odds(monkeypatch):
         return saved, follow(stream, data[6:]), follow(again, data[6:])
 
     with monkeypatch.context() as patch:
-        patch.setattr("plait.infer.approximate.net._MANY_PLANES", 99)
+        patch.setattr("plait.infer.approximate.fans._MANY_PLANES", 99)
         in_planes, expected, _ = resumed(None)
     tall, unbroken, found = resumed(None)
     assert len(tall["rings"]["arrays"][-2]) != len(in_planes["rings"]["arrays"][-2])

@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from plait.infer.approximate.fans import row_of_odds
 from plait.infer.approximate.job import Job, side_by_side
 from plait.infer.approximate.ledger import Ledger
-from plait.infer.approximate.net import net_of, new_chain, opening_costs, row_of_odds, tables_of
+from plait.infer.approximate.net import net_of, new_chain, opening_costs, tables_of
 from plait.infer.approximate.propagation import NO_MATRIX, NO_VECTOR, Smoother
 from plait.infer.approximate.wiring import tangled, wiring_of
 from plait.kernels.approximate import gibbs

@@ -5,10 +5,11 @@ from functools import cached_property
 import numpy as np
 
 from plait.arrays import aligned_zeros
+from plait.infer.approximate.fans import row_of_odds
 from plait.infer.approximate.islands import LEAK, Islands, run_islands, seeds_of
 from plait.infer.approximate.job import Job
 from plait.infer.approximate.ledger import Ledger
-from plait.infer.approximate.net import net_of, new_chain, row_of_odds, tables_of
+from plait.infer.approximate.net import net_of, new_chain, tables_of
 from plait.kernels.approximate.conditionals import Tempering
 from plait.kernels.approximate.particles import Swarm, run_particles
 from plait.model.spec import Spec

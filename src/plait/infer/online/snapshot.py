@@ -14,8 +14,9 @@ from plait.data.rows import EarlierRows
 from plait.errors import InputError
 from plait.files import write_atomically
 from plait.infer.approximate.clusters import Cluster, are_sound
+from plait.infer.approximate.fans import as_saved, from_saved
 from plait.infer.approximate.job import beside_logistic
-from plait.infer.approximate.net import as_saved, from_saved, tables_of
+from plait.infer.approximate.net import tables_of
 from plait.infer.online import crowd, recent, stream
 from plait.infer.online.barren import Barren
 from plait.infer.online.lagged import Lagged

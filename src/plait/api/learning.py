@@ -95,9 +95,7 @@ class Learning(NamedSites):
 
         effort = checked_effort(max_iter, tol, method)._replace(patient=True)
         restarts = checks.whole_number(restarts, "restarts")
-        seeds = []
-        if restarts or not (isinstance(seed, int) and seed >= 0):  # any other is checked too
-            seeds = checks.generator(seed).integers(2**63, size=restarts).tolist()
+        seeds = checks.generator(seed).integers(2**63, size=restarts).tolist()
         prior, executor = checked_prior(prior, tol), checked_executor(executor)
         coded = detached(self._code(data))
         model: Any = self

@@ -52,15 +52,14 @@ class LikelihoodFit(Fit[Model]):
         self._groups = groups
         self._unknowns, self._coded, self._outcome, self._method = unknowns, coded, outcome, method
         final = _FinalScore(model._spec, coded, outcome, method)
-        counts = np.array([piece.count for piece in unknowns.pieces], float)
-        self._counted = bool(np.isfinite(counts).all())
+        self._counted = bool(np.isfinite(unknowns.count))
         super().__init__(
             model,
             score=(outcome.history[-1], True) if outcome.scored and outcome.exact else final.score,
             history=outcome.history if outcome.scored else final.history,
             converged=outcome.converged,
             links=partial(_links, model._spec, coded) if links is None else links,
-            free_parameters=int(counts[~np.isnan(counts)].sum()),
+            free_parameters=int(np.nansum([piece.count for piece in unknowns.pieces])),
             observations=coded.rows if coded.given is None else len(coded.given),
             notes=[
                 *notes,

@@ -36,7 +36,7 @@ class Network(Causes, Diagnostics, Learning, Analysis, NamedSites):
     """
 
     def __init__(self, sites: Mapping[Any, Site], *, schema: Schema | None = None) -> None:
-        self._spec = lower(sites) if schema is None else replace(lower(sites), schema=schema)
+        self._spec = replace(lower(sites), schema=schema)
         self._sites = dict(zip(self._spec.sites, sites.values(), strict=True))
 
     def unroll(self, steps: int) -> "BayesNet":

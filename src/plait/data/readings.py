@@ -1,7 +1,6 @@
 """Measurements as their families read them: for a regression, beside its inputs and its past."""
 
 from collections.abc import Hashable
-from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +19,8 @@ class Earlier(NamedTuple):
 
 
 def readings(spec: Spec, coded: Coded) -> tuple[np.ndarray, ...]:
-    return tuple(map(_reading, spec.channels, coded.measurements, repeat(coded)))
+    pairs = zip(spec.channels, coded.measurements, strict=True)
+    return tuple(_reading(channel, values, coded) for channel, values in pairs)
 
 
 def _reading(channel: Channel, values: np.ndarray, coded: Coded) -> np.ndarray:

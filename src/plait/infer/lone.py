@@ -13,7 +13,6 @@ from plait import arrays
 from plait.arrays import greatest, least
 from plait.data.coded import Coded
 from plait.data.coding import blank
-from plait.data.readings import readings
 from plait.infer.answer import Answer
 from plait.infer.chain.passes import NOTHING
 from plait.infer.chain.run import run_chain
@@ -24,7 +23,7 @@ from plait.infer.under_way import with_twins, without_twins
 from plait.kernels.chain.layout import FILTER, Outputs
 from plait.kernels.chain.sweep import sweep_rows
 from plait.kernels.lowlevel.semirings import LogSum
-from plait.model import checks, emissions
+from plait.model import checks
 from plait.model.spec import INITIAL, PROBABILITIES, Spec, structural
 from plait.plan.effort import METHODS
 from plait.plan.matrix_form import opening_steps
@@ -73,10 +72,7 @@ def _hidden_chain(spec: Spec, coded: Coded, verb: Verb) -> Chain | None:
         kept = _chains[spec] = _matrices(spec)
     if kept is None:
         return None
-    (matrices, hazards, memo), evidence = kept, None
-    if spec.channels:
-        families = [channel.family for channel in spec.channels]
-        evidence = emissions.evidence(families, readings(spec, coded))
+    (matrices, hazards, memo), evidence = kept, site_evidence(spec, coded).get(0)
     return Chain(matrices, opening_steps(coded), coded.starts, evidence, hazards, None, True, memo)
 
 
@@ -96,7 +92,7 @@ def infer_lone(
     chain = _hidden_chain(spec, coded, verb) or (_planned_chain(spec, coded) if predicted else None)
     if chain is None:
         return None
-    under_way = bool(spec.timers) and _is_under_way(spec)
+    under_way = _is_under_way(spec)
     found = run_chain(with_twins(chain) if under_way else chain, verb, predicted=predicted)
     if least(found.log_likelihoods) == -np.inf:
         return None

@@ -9,5 +9,10 @@ WIDTH = 4 * LANES
 
 
 @inline
+def half_wide(value: float) -> Any:
+    return doubled(splat(value))
+
+
+@inline
 def wide(value: float) -> Any:
-    return doubled(doubled(splat(value)))
+    return doubled(half_wide(value))

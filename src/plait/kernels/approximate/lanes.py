@@ -16,19 +16,18 @@ from plait.kernels.jit import by_reference, helper, inline, kernel
 from plait.kernels.layout import LAG, VARIABLE
 from plait.kernels.lowlevel.simd import (
     LANES,
-    doubled,
     even_lanes,
     first_lane,
     fma,
     load,
     load_like,
     odd_lanes,
-    splat,
     splat_lane,
     store,
     where_above,
 )
 from plait.kernels.lowlevel.wide import look_up
+from plait.kernels.vectors import half_wide
 from plait.threads import DONE, STOP
 
 u = np.uint64
@@ -70,13 +69,8 @@ class Lanes(NamedTuple):
 
 
 @inline
-def _all(value: float) -> Vector:
-    return doubled(splat(value))
-
-
-@inline
 def _get(array: np.ndarray, at: int) -> Vector:
-    return load_like(_all(0.0), array, at * WIDTH)
+    return load_like(half_wide(0.0), array, at * WIDTH)
 
 
 @inline
@@ -106,10 +100,10 @@ def _status(graph: Graph, lanes: Lanes, variable: int, row: int) -> Vector:
 def _select(theta: np.ndarray, at: int, stride: int, size: int, status: Vector) -> Vector:
     """θ[at + stride * status]."""
     if size > FEW:
-        return look_up(theta, at, status * _all(1.0 * stride))
-    value = _all(theta[u(at)])
+        return look_up(theta, at, status * half_wide(1.0 * stride))
+    value = half_wide(theta[u(at)])
     for a in range(1, size):
-        value = where_above(status, _all(a - 0.5), _all(theta[u(at + a * stride)]), value)
+        value = where_above(status, half_wide(a - 0.5), half_wide(theta[u(at + a * stride)]), value)
     return value
 
 
@@ -120,17 +114,17 @@ def _link_entry(
     """The link's share of the probability of its child's `status`."""
     links, theta = graph.wiring.links, graph.theta
     table, source = links[u(link), LINK_TABLE], source_row(row, links[u(link), LAG], start)
-    parent = _all(0.0)
+    parent = half_wide(0.0)
     if links[u(link), VARIABLE] >= 0:
         parent = _status(graph, lanes, links[u(link), VARIABLE], source)
     if not len(graph.statuses):
-        value = look_up(theta, table, fma(parent, _all(1.0 * size), status))
+        value = look_up(theta, table, fma(parent, half_wide(1.0 * size), status))
     else:
         value = _select(theta, table, 1, size, status)
         for a in range(1, size if links[u(link), VARIABLE] >= 0 else 0):
             entry = _select(theta, table + a * size, 1, size, status)
-            value = where_above(parent, _all(a - 0.5), entry, value)
-    return value * _all(theta[u(links[u(link), LINK_WEIGHT])])
+            value = where_above(parent, half_wide(a - 0.5), entry, value)
+    return value * half_wide(theta[u(links[u(link), LINK_WEIGHT])])
 
 
 @inline
@@ -138,12 +132,12 @@ def _draw(lanes: Lanes, size: int, total: Vector) -> Vector:
     """From the weights in the first row of the scratch."""
     points = len(lanes.grid) - WIDTH
     place = next_uniform(lanes.random) * points
-    uniform = load_like(total, lanes.grid, int(place)) + _all((place - int(place)) / points)
-    left, status = uniform * total, _all(0.0)
+    uniform = load_like(total, lanes.grid, int(place)) + half_wide((place - int(place)) / points)
+    left, status = uniform * total, half_wide(0.0)
     for b in range(1, size):
         left = left - _get(lanes.scratch, b - 1)
-        possible = where_above(_get(lanes.scratch, b), _all(0.0), _all(1.0 * b), status)
-        status = where_above(_all(0.0), left, status, possible)
+        possible = where_above(_get(lanes.scratch, b), half_wide(0.0), half_wide(1.0 * b), status)
+        status = where_above(half_wide(0.0), left, status, possible)
     return status
 
 
@@ -158,21 +152,21 @@ def _product(
     theta, (down, across), many = graph.theta, steps, not len(graph.statuses) and size >= 4
     for first in range(0, size if many else 0, 4):
         i = min(first, size - 4)
-        w = x = y = z = _all(0.0)
+        w = x = y = z = half_wide(0.0)
         for j in range(size):
             value, entry = _get(given, at + j), table + i * down + j * across
-            w = fma(_all(theta[u(entry)]), value, w)
-            x = fma(_all(theta[u(entry + down)]), value, x)
-            y = fma(_all(theta[u(entry + 2 * down)]), value, y)
-            z = fma(_all(theta[u(entry + 3 * down)]), value, z)
+            w = fma(half_wide(theta[u(entry)]), value, w)
+            x = fma(half_wide(theta[u(entry + down)]), value, x)
+            y = fma(half_wide(theta[u(entry + 2 * down)]), value, y)
+            z = fma(half_wide(theta[u(entry + 3 * down)]), value, z)
         _put(out, to + i, w)
         _put(out, to + i + 1, x)
         _put(out, to + i + 2, y)
         _put(out, to + i + 3, z)
     for i in range(0 if many else size):
-        w = _all(0.0)
+        w = half_wide(0.0)
         for j in range(size):
-            w = fma(_all(theta[u(table + i * down + j * across)]), _get(given, at + j), w)
+            w = fma(half_wide(theta[u(table + i * down + j * across)]), _get(given, at + j), w)
         _put(out, to + i, w)
 
 
@@ -184,14 +178,14 @@ def _mix_parents(
     wiring, theta, size = graph.wiring, graph.theta, _size(graph, variable)
     links, rule = wiring.links, 2 * variable + (row > start)
     for b in range(size):
-        _put(lanes.mixed, at + b, _all(0.0))
+        _put(lanes.mixed, at + b, half_wide(0.0))
     for k in range(wiring.link_starts[u(rule)], wiring.link_starts[u(rule + 1)]):
-        parent, weight = links[u(k), VARIABLE], _all(theta[u(links[u(k), LINK_WEIGHT])])
+        parent, weight = links[u(k), VARIABLE], half_wide(theta[u(links[u(k), LINK_WEIGHT])])
         if inside and parent == variable:
             continue
         if parent < 0:
             for b in range(size):
-                _put(lanes.mixed, at + b, weight * _all(theta[u(links[u(k), LINK_TABLE] + b)]))
+                _put(lanes.mixed, at + b, weight * half_wide(theta[u(links[u(k), LINK_TABLE] + b)]))
             continue
         status = _status(graph, lanes, parent, source_row(row, links[u(k), LAG], start))
         height = len(graph.statuses) or links[u(k), SIZE]
@@ -209,20 +203,20 @@ def _weigh_children(
     for a in range(size):
         column = wiring.columns[u(variable)] + a
         likelihood = graph.likelihoods[u(row), u(column)] if len(graph.likelihoods) else 1.0
-        _put(lanes.evidence, at + a, _all(likelihood))
+        _put(lanes.evidence, at + a, half_wide(likelihood))
     for k in range(graph.child_starts[u(variable)], graph.child_starts[u(variable + 1)]):
         child, lag = children[u(k), VARIABLE], children[u(k), LAG]
         later = row + (children[u(k), EARLIEST] if row == start else lag)
         while later <= row + lag and later < end and (last or child != variable):
             if graph.owned[u(child), u(later)]:
                 width, status = _size(graph, child), _status(graph, lanes, child, later)
-                others, rule = _all(0.0), 2 * child + 1
+                others, rule = half_wide(0.0), 2 * child + 1
                 for link in range(wiring.link_starts[u(rule)], wiring.link_starts[u(rule + 1)]):
                     if wiring.links[u(link), VARIABLE] != variable:
                         others = others + _link_entry(
                             graph, lanes, link, later, start, width, status
                         )
-                weight = _all(graph.theta[u(children[u(k), CHILD_WEIGHT])])
+                weight = half_wide(graph.theta[u(children[u(k), CHILD_WEIGHT])])
                 for a in range(size):
                     table = children[u(k), CHILD_TABLE] + a * width
                     factor = fma(weight, _select(graph.theta, table, 1, width, status), others)
@@ -244,18 +238,18 @@ def _redraw(
 ) -> None:
     """Redraw rows `low` up to `high`, and add their mean marginals to any `sums`."""
     wiring, theta, scratch, size = graph.wiring, graph.theta, lanes.scratch, _size(graph, variable)
-    table, weight, one = 0, 0.0, _all(1.0)  # of its link from itself
+    table, weight, one = 0, 0.0, half_wide(1.0)  # of its link from itself
     for k in range(wiring.link_starts[2 * variable + 1], wiring.link_starts[2 * variable + 2]):
         if wiring.links[k, VARIABLE] == variable:
             table, weight = wiring.links[k, LINK_TABLE], theta[wiring.links[k, LINK_WEIGHT]]
-    self_weight, stride = _all(weight), size * (weight > 0.0)
+    self_weight, stride = half_wide(weight), size * (weight > 0.0)
     for b in range(size):
         _put(scratch, b, one)
     for row in range(high - 1, low - 1, -1):
         at = (row - low) * size
         _mix_parents(graph, lanes, variable, row, start, at, row > low)
         _weigh_children(graph, lanes, variable, row, start, end, at, row == high - 1)
-        total, shared = _all(0.0), _all(0.0)
+        total, shared = half_wide(0.0), half_wide(0.0)
         for b in range(size):
             total = fma(_get(lanes.evidence, at + b), _get(scratch, b), total)
         inverse = one / total
@@ -269,10 +263,10 @@ def _redraw(
             _put(scratch, s, fma(self_weight, _get(scratch, s), shared))
 
     # Scratch rows 1 and 2 hold the forward variable of the row before, and its prediction.
-    status, mass, inverse = _all(0.0), one, one
+    status, mass, inverse = half_wide(0.0), one, one
     for row in range(low, high):
-        at, total = (row - low) * size, _all(0.0)
-        link = self_weight if row > low else _all(0.0)
+        at, total = (row - low) * size, half_wide(0.0)
+        link = self_weight if row > low else half_wide(0.0)
         for b in range(size):
             entry = _select(theta, table + b, stride, size, status)
             part = fma(link, entry, _get(lanes.mixed, at + b)) * _get(lanes.weights, at + b)
@@ -282,17 +276,17 @@ def _redraw(
         _put(lanes.statuses, variable * graph.hidden.shape[1] + row, status)
         if not len(sums):
             continue
-        total = _all(0.0)
+        total = half_wide(0.0)
         if row > low:
             _product(graph, size, table, (1, stride), scratch, size, scratch, 2 * size)
         for b in range(size):
-            value = _get(scratch, 2 * size + b) if row > low else _all(0.0)
+            value = _get(scratch, 2 * size + b) if row > low else half_wide(0.0)
             value = fma(self_weight, value, mass * _get(lanes.mixed, at + b))
             _put(scratch, 2 * size + b, value)
             total = fma(value, _get(lanes.weights, at + b), total)
         if row == low:  # with these scales, the total stays as it is along the run
-            inverse = _all(1.0 / WIDTH) / total
-        mass, place = _all(0.0), places[u(row), u(variable)]
+            inverse = half_wide(1.0 / WIDTH) / total
+        mass, place = half_wide(0.0), places[u(row), u(variable)]
         for b in range(size):
             value = _get(scratch, 2 * size + b)
             marginal = value * _get(lanes.weights, at + b) * inverse
@@ -320,8 +314,12 @@ def sweep(
         for row in range(len(beliefs)):
             if hidden[variable, row]:
                 for b in range(_size(graph, variable)):
-                    _put(lanes.scratch, b, _all(beliefs[row, graph.wiring.columns[variable] + b]))
-                status = _draw(lanes, _size(graph, variable), _all(1.0))
+                    _put(
+                        lanes.scratch,
+                        b,
+                        half_wide(beliefs[row, graph.wiring.columns[variable] + b]),
+                    )
+                status = _draw(lanes, _size(graph, variable), half_wide(1.0))
                 _put(lanes.statuses, variable * hidden.shape[1] + row, status)
     for turn in range(sweeps * (len(starts) - 1)):
         start, end = starts[turn % (len(starts) - 1)], starts[turn % (len(starts) - 1) + 1]
@@ -348,7 +346,7 @@ def sweep(
 def tally(graph: Graph, lanes: Lanes, counts: np.ndarray) -> None:
     """Add each chain's expected use of each parameter to `counts`, which is (parameters, WIDTH)."""
     graph, lanes = by_reference(graph), by_reference(lanes)
-    links, link_starts, zero = graph.wiring.links, graph.wiring.link_starts, _all(0.0)
+    links, link_starts, zero = graph.wiring.links, graph.wiring.link_starts, half_wide(0.0)
     for variable in range(len(graph.owned)):
         size, sequence = _size(graph, variable), 0
         for row in range(graph.owned.shape[1]):
@@ -362,7 +360,7 @@ def tally(graph: Graph, lanes: Lanes, counts: np.ndarray) -> None:
                 share = _link_entry(graph, lanes, k, row, start, size, status)
                 _put(lanes.mixed, k - first, share)
                 total = total + share
-            inverse = _all(1.0) / total
+            inverse = half_wide(1.0) / total
             for k in range(first, end):
                 share, parent = _get(lanes.mixed, k - first) * inverse, zero
                 weight, at = links[u(k), LINK_WEIGHT], links[u(k), LINK_TABLE]
@@ -370,7 +368,7 @@ def tally(graph: Graph, lanes: Lanes, counts: np.ndarray) -> None:
                 if links[u(k), VARIABLE] >= 0:
                     source = source_row(row, links[u(k), LAG], start)
                     parent = _status(graph, lanes, links[u(k), VARIABLE], source)
-                entry = fma(parent, _all(1.0 * size), status)
+                entry = fma(parent, half_wide(1.0 * size), status)
                 _put(lanes.spill, 0, entry)
                 _put(lanes.spill, 1, share)
                 for lane in range(WIDTH):

@@ -13,7 +13,6 @@ from plait.kernels.jit import helper, inline
 from plait.kernels.lowlevel.semirings import Sum, total
 from plait.kernels.lowlevel.simd import (
     LANES,
-    doubled,
     first_lane,
     fma,
     larger,
@@ -24,13 +23,9 @@ from plait.kernels.lowlevel.simd import (
     splat_like,
     store,
 )
+from plait.kernels.vectors import half_wide
 
 TALL = 2 * LANES
-
-
-@inline
-def _all(value: float) -> Any:
-    return doubled(splat(value))
 
 
 @inline
@@ -41,7 +36,7 @@ def _padded(size: int) -> int:
 @inline
 def shift_tall(fans: Any, table: int, old: int, new: int, size: int, odds: Any, at: int) -> None:
     """Follow a change of the parent's status, in the child's odds from `at` on."""
-    like, height = _all(0.0), _padded(size)
+    like, height = half_wide(0.0), _padded(size)
     gained, lost = table + (new + 1) * height, table + (old + 1) * height
     for b in range(0, height, TALL):
         change = load_like(like, fans.factors, gained + b) * load_like(
@@ -60,7 +55,7 @@ def sum_tall(size: int, odds: np.ndarray, at: int) -> float:
 
 @inline
 def read_tall(size: int, odds: np.ndarray, at: int, out: np.ndarray) -> None:
-    inverse = _all(1.0 / sum_tall(size, odds, at))
+    inverse = half_wide(1.0 / sum_tall(size, odds, at))
     for b in range(0, size, TALL):
         store(out, b, load_like(inverse, odds, at + b) * inverse)
 
@@ -80,12 +75,12 @@ def tall_ratios(
 
     `parent` and `child` are each a number of statuses and the present one.
     """
-    (sources, old), (size, status), like = parent, child, _all(0.0)
+    (sources, old), (size, status), like = parent, child, half_wide(0.0)
     height, width = _padded(size), _padded(sources)
     lost, turned = table + (old + 1) * height, table + (sources + 1) * height
     for b in range(0, height, TALL):
         store(room, b, load_like(like, odds, at + b) * load_like(like, fans.inverses, lost + b))
-    before = _all(sum_tall(size, odds, at))
+    before = half_wide(sum_tall(size, odds, at))
     inverse = splat_like(like, fans.inverses, lost + status)
     for new in range(0, width, TALL):
         after = other = like
@@ -94,4 +89,4 @@ def tall_ratios(
             after, other = fma(splat_like(like, room, b), factors, other), after
         change = load_like(like, fans.factors, turned + status * width + new) * inverse
         ratios = before / (after + other) * change
-        store(out, new, smaller(larger(ratios, _all(1e-40)), _all(1e40)))
+        store(out, new, smaller(larger(ratios, half_wide(1e-40)), half_wide(1e40)))

@@ -172,7 +172,7 @@ def sweep_forward(
     """Carry a message through some spans. Returns the patience left, as `settle` does.
 
     Each sequence's logs are added to `sums`. The outputs after that may be empty. `marginals`
-    receive the forward products, for `sweep_backward` or `filter_spans`.
+    receive the forward products, for `sweep_backward` or `filter_span`.
     """
     chain, room, states = by_reference(stretches), by_reference(tables), len(carried)
     least = LOWEST if holds_logs(semiring) else _LEAST_TOTAL

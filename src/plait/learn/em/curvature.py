@@ -14,7 +14,7 @@ from plait.data.panels import carried
 from plait.infer.workspace import new_scratch
 from plait.kernels.exact.known import score_known
 from plait.kernels.layout import COVARIATE, READOUT, TABLE
-from plait.learn.em.effects import ShrunkLogits
+from plait.learn.em.effects import Logits
 from plait.learn.em.unknowns import Unknowns, block_of
 from plait.model.spec import Spec
 from plait.plan.planner import bare_cells
@@ -29,7 +29,7 @@ def with_curvature(unknowns: Unknowns, coded: Coded) -> Unknowns:
     curved = copy(unknowns)
     curved.pieces = list(unknowns.pieces)
     for at, piece in enumerate(unknowns.pieces):
-        if isinstance(piece, ShrunkLogits):
+        if isinstance(piece, Logits):
             curved.pieces[at] = own = copy(piece)
             own.newton = RowCurvatures(unknowns.spec, coded, piece)
     return curved
@@ -41,7 +41,7 @@ class RowCurvatures:
     A rule's terms may all pull the same way, so each takes only its share of a step.
     """
 
-    def __init__(self, spec: Spec, coded: Coded, piece: ShrunkLogits) -> None:
+    def __init__(self, spec: Spec, coded: Coded, piece: Logits) -> None:
         self._spec, self._piece, self._steps, self._due = spec, piece, 0, 0.0
         codes = np.column_stack([carried(own, own >= 0, coded.starts) for own in coded.codes.T])
         roles = np.full(codes.shape, READOUT, np.int8)

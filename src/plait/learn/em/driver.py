@@ -13,8 +13,8 @@ from plait.data.coded import Coded
 from plait.infer.engine import infer
 from plait.learn.em.ascent import Ascent, Position
 from plait.learn.em.curvature import with_curvature
+from plait.learn.em.effects import Logits
 from plait.learn.em.expectation import Expectation
-from plait.learn.em.pieces import Logits
 from plait.learn.em.stochastic import Walk, rounds
 from plait.learn.em.unknowns import Unknowns, Values
 from plait.learn.executors import spread

@@ -6,7 +6,7 @@ import numpy as np
 
 from plait.data.coded import Coded
 from plait.learn.em.expectation import Expected
-from plait.learn.em.pieces import Entries, Logits
+from plait.learn.em.pieces import Entries, Vector
 from plait.model.emissions.coordinates import Slope
 from plait.model.rules import NEVER
 from plait.model.spec import Spec
@@ -42,9 +42,10 @@ class Newton(Protocol):
     def scaled(self, vector: np.ndarray) -> np.ndarray: ...
 
 
-class ShrunkLogits(Logits):
-    """Each effect is normal about the sum of its row's mean and its column's, which are free.
+class Logits(Vector):
+    """All free logits. `curvature` bounds the objective's, so a step by it cannot overshoot.
 
+    Each effect is normal about the sum of its row's mean and its column's, which are free.
     So the prior leaves alone what changes no probability, and how common each status is.
     `places` is the effect, the row and the column of each slot, numbered over all effects, or -1
     where there is no prior.
@@ -61,9 +62,11 @@ class ShrunkLogits(Logits):
         places: np.ndarray,
         precision: float,
     ) -> None:
+        super().__init__(entries, start, count)
         self._shrunk = np.flatnonzero(places[0] >= 0)
         self.precisions = precision * (places[0] >= 0)
-        super().__init__(entries, start, count, curvature + self.precisions)
+        curvature = curvature + self.precisions
+        self._scale = np.divide(1, curvature, out=np.zeros(len(start)), where=curvature > 0)
         self._places = places[:, self._shrunk]
         self._sizes = [np.bincount(place)[place] for place in self._places]
 
@@ -91,3 +94,12 @@ class ShrunkLogits(Logits):
     def slope(self, value: np.ndarray, improved: np.ndarray, expected: Expected) -> Slope:
         scaled = self.newton.scaled if self.newton else self._scale.__mul__
         return Slope(value, self._gradient(value, expected), scaled)
+
+    def at(self, point: np.ndarray, improved: np.ndarray) -> np.ndarray:
+        return point
+
+    def random(self, rng: np.random.Generator) -> np.ndarray:
+        # A slope's scale follows the units of its column, which the curvature reflects.
+        units = np.sqrt(self._scale / (np.median(self._scale) or 1))
+        drawn = rng.standard_normal(len(units)) * np.minimum(units, 1)
+        return np.where(self.start > NEVER / 2, drawn, self.start)

@@ -9,9 +9,9 @@ import numpy as np
 
 from plait.kernels.layout import COVARIATE, END_READ, FIRST_READ, TABLE, WEIGHT
 from plait.learn.em.durations import Lasting
+from plait.learn.em.effects import Logits
 from plait.learn.em.emissions import Measured
 from plait.learn.em.logits import ChainLogits
-from plait.learn.em.pieces import Logits
 from plait.learn.em.unknowns import Unknowns, Values
 from plait.model import durations
 from plait.model.emissions.coordinates import (

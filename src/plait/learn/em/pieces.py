@@ -6,7 +6,6 @@ import numpy as np
 
 from plait.learn.em.expectation import Expected
 from plait.model.emissions.coordinates import Slope, root_slope, squared
-from plait.model.rules import NEVER
 from plait.model.spec import Channel
 
 
@@ -112,31 +111,3 @@ class Probabilities(Vector):
 
     def random(self, rng: np.random.Generator) -> np.ndarray:
         return self.normalised(rng.exponential(size=len(self._rows)))
-
-
-class Logits(Vector):
-    """All free logits. `curvature` bounds the objective's, so a step by it cannot overshoot."""
-
-    def __init__(
-        self, entries: Entries, start: np.ndarray, count: int, curvature: np.ndarray
-    ) -> None:
-        super().__init__(entries, start, count)
-        self._scale = np.divide(1, curvature, out=np.zeros(len(start)), where=curvature > 0)
-
-    def improved(self, value: np.ndarray, expected: Expected) -> np.ndarray:
-        return value + self._scale * self.entries.pooled(expected.counts)
-
-    def log_prior(self, value: np.ndarray, expected: Expected) -> float:
-        return 0.0
-
-    def slope(self, value: np.ndarray, improved: np.ndarray, expected: Expected) -> Slope:
-        return Slope(value, self.entries.pooled(expected.counts), self._scale.__mul__)
-
-    def at(self, point: np.ndarray, improved: np.ndarray) -> np.ndarray:
-        return point
-
-    def random(self, rng: np.random.Generator) -> np.ndarray:
-        # A slope's scale follows the units of its column, which the curvature reflects.
-        units = np.sqrt(self._scale / (np.median(self._scale) or 1))
-        drawn = rng.standard_normal(len(units)) * np.minimum(units, 1)
-        return np.where(self.start > NEVER / 2, drawn, self.start)

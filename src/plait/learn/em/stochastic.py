@@ -13,9 +13,9 @@ import numpy as np
 from plait import progress
 from plait.infer.answer import Carried
 from plait.learn.em.ascent import Position
-from plait.learn.em.effects import ShrunkLogits
+from plait.learn.em.effects import Logits
 from plait.learn.em.expectation import Expectation, Expected
-from plait.learn.em.pieces import Logits, Piece, Probabilities
+from plait.learn.em.pieces import Piece, Probabilities
 from plait.learn.em.unknowns import Values
 from plait.model.spec import Spec
 
@@ -78,7 +78,7 @@ def _pushed(piece: Piece, old: Any, value: Any, improved: Any) -> Any:
     """The M-step, with a share of the step before."""
     if isinstance(piece, Probabilities):
         return piece.at(np.sqrt(improved) + _MOMENTUM * (np.sqrt(value) - np.sqrt(old)), improved)
-    if isinstance(piece, ShrunkLogits) and piece.newton:
+    if isinstance(piece, Logits) and piece.newton:
         return value + _NEWTON_STRETCH * (improved - value) + _NEWTON_MOMENTUM * (value - old)
     return improved + _MOMENTUM * (value - old) if isinstance(piece, Logits) else improved
 

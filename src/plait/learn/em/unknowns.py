@@ -11,12 +11,12 @@ from plait.errors import InputError
 from plait.graph.reads import later_terms
 from plait.kernels.layout import COVARIATE, TABLE, WEIGHT
 from plait.learn.em.durations import Lasting
-from plait.learn.em.effects import EFFECT_PRECISION, ShrunkLogits, effect_places
+from plait.learn.em.effects import EFFECT_PRECISION, Logits, effect_places
 from plait.learn.em.emissions import Measured
 from plait.learn.em.expectation import EStep, Expected
 from plait.learn.em.logits import chain_logits
 from plait.learn.em.parts import EMISSION, Parts
-from plait.learn.em.pieces import Entries, Logits, Piece, Probabilities
+from plait.learn.em.pieces import Entries, Piece, Probabilities
 from plait.learn.em.stationary import StationaryStart
 from plait.model.durations import CONTINUES, ENDS, DurationFamily
 from plait.model.rules import NEVER
@@ -305,7 +305,7 @@ def _logits(
     count -= np.count_nonzero(start <= NEVER / 2)
     curvature = entries.pooled(_curvatures(spec, coded))
     places = effect_places(spec, coded, block, np.isin(block, free[effect]), start)
-    return ShrunkLogits(entries, start, int(count), curvature, places, EFFECT_PRECISION * prior)
+    return Logits(entries, start, int(count), curvature, places, EFFECT_PRECISION * prior)
 
 
 def _curvatures(spec: Spec, coded: Coded) -> np.ndarray:

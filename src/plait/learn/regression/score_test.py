@@ -41,6 +41,11 @@ class Score:
         """Each row's contribution to the score."""
         return np.einsum("or,or->r", self.change, self.residuals)
 
+    @cached_property
+    def squares(self) -> np.ndarray:
+        """Of each row's residuals, summed."""
+        return np.einsum("or,or->r", self.residuals, self.residuals)
+
     @property
     def statistic(self) -> float:
         return float(self.information.sum()) + 1e-30
@@ -61,7 +66,7 @@ class Score:
         `dispersion`, if more than is given, is read from nearby rows, and the rest of the excess is
         taken as Poisson.
         """
-        noise = np.einsum("or,or->r", self.residuals, self.residuals) / outcomes
+        noise = self.squares / outcomes
         circle = noise.take(np.arange(-_REACH, len(noise) + _REACH), mode="wrap")
         nearby = np.correlate(circle, self.information)[_NEARBY].mean()
         dispersion = max(float(nearby) / self.statistic, dispersion) / settings.DISPERSION_SLACK
@@ -76,8 +81,7 @@ class Score:
     def dispersion(self, group: np.ndarray) -> float:
         """How much noisier than usual the rows are that the group weighs most, if clearly so."""
         leverages = np.square(whitener_of(group, 1) @ group).sum(0)
-        noise = np.einsum("or,or->r", self.residuals, self.residuals)
-        ratio = float(leverages @ noise / (leverages.sum() * noise.mean() + 1e-30))
+        ratio = float(leverages @ self.squares / (leverages.sum() * self.squares.mean() + 1e-30))
         return ratio if ratio > settings.LEVERAGE_SLACK else 1.0
 
     def agreement(self, group: np.ndarray, others: np.ndarray) -> float:
@@ -88,7 +92,7 @@ class Score:
         """
         group, others = (whitener_of(values, 1) @ values for values in (group, others))
         residuals, terms, rows = self.residuals, self.terms.astype(np.float64), len(self.terms)
-        noise = np.einsum("or,or->r", residuals, residuals) * rows / (rows - len(others))
+        noise = self.squares * rows / (rows - len(others))
         for gap in range(_REACH + 1):
             early, late = slice(rows - gap), slice(gap, None)
             alike, shared, same = (

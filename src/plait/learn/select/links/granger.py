@@ -139,7 +139,8 @@ class _Regression:
         if self._is_in_baseline(slot, parent):
             self.inflation[slot] = 1.0
             return 0.0, 1.0
-        change = coefficients.T.astype(self.residuals.dtype) @ self.fit.partialled(slot)
+        group = self.fit.partialled(slot)
+        change = coefficients.T.astype(self.residuals.dtype) @ group
         outcomes, spare = len(change), len(self.rows) - len(self.fit.columns)
         score = Score.whitened(change, self.residuals[:outcomes], spare)
         change_in_time, left = self._in_time(score.change), self._in_time(score.residuals)
@@ -154,7 +155,7 @@ class _Regression:
             unbiased /= settings.UNIT_ROOT_INFLATION
         statistic, dof = unbiased * score.robust() / serial, coefficients.size
         if not self.coding.numeric and chdtrc(dof, statistic) > _DECISIVE:
-            least = unbiased * self._from_distant_rows(slot, score, dof) / serial
+            least = unbiased * self._from_distant_rows(slot, group, score, dof) / serial
             if outcomes == self.coding.width and self._weighs:
                 weighted = self._weighted(self.residuals + change)
                 score = weighted.score(self._columns(slot))
@@ -163,17 +164,17 @@ class _Regression:
                 noise = self._in_time((score.residuals - score.change) * weighted.roots)
                 serial = max(serial, serial_effect(source, noise, given))
                 serial = max(serial, self._cluster_effect(score, parent))
-            dispersion = score.dispersion(self.fit.partialled(slot)) if dof >= _MANY_CELLS else 1
+            dispersion = score.dispersion(group) if dof >= _MANY_CELLS else 1
             statistic = max(unbiased * score.deviance(outcomes, dispersion) / serial, least)
         return statistic, float(chdtrc(dof, statistic))
 
-    def _from_distant_rows(self, slot: int, score: Score, dof: int) -> float:
+    def _from_distant_rows(self, slot: int, group: np.ndarray, score: Score, dof: int) -> float:
         """A statistic that keeps its power where each coefficient has few rows; or else 0."""
         spread, span, columns = np.sqrt(2 * dof), self.fit.span(slot), self.fit.columns
         if dof < _FEWEST_CELLS or score.statistic < dof + settings.AGREEMENT_SLACK * spread:
             return 0.0
         others = self.fit.values[columns[(columns < span.start) | (columns >= span.stop)]]
-        beyond = score.agreement(self.fit.partialled(slot), others) - settings.AGREEMENT_SLACK
+        beyond = score.agreement(group, others) - settings.AGREEMENT_SLACK
         return float(min(dof + beyond * spread, score.statistic))
 
     def _is_in_baseline(self, slot: int, parent: Parent) -> bool:

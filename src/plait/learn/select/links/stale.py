@@ -58,10 +58,12 @@ def _between_polls(changes: np.ndarray, codes: np.ndarray, starts: np.ndarray) -
     lengths, counts = np.unique(gaps, return_counts=True)
     periods = np.arange(2, settings.HORIZON + 1)
     fitting = (lengths % periods[:, None] == 0) @ counts >= settings.ON_THE_BEAT * len(gaps)
+    if not fitting.any():
+        return None
     # Among many statuses a poll seldom finds no change, but a timetable also keeps their order.
     moves = np.unique(codes[rows - 1] * (codes.max() + 1) + codes[rows])
     in_order = len(moves) <= settings.TIMETABLE_MOVES * len(np.unique(codes[rows]))
-    if not fitting.any() or (len(lengths) < settings.FEWEST_HOLDS and in_order):
+    if len(lengths) < settings.FEWEST_HOLDS and in_order:
         return None
     # Each change sets the beat anew, since a poller may slip.
     every = np.arange(len(changes))
